@@ -1,1 +1,3 @@
 //! The Leveret message broker.
+
+pub mod control;

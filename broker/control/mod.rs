@@ -1,0 +1,4 @@
+//! The control plane: gRPC over the operator actions.
+
+pub mod endpoint;
+pub mod proto;
