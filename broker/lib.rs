@@ -1,3 +1,5 @@
 //! The Leveret message broker.
 
 pub mod control;
+
+pub mod amqp;
