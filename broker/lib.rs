@@ -2,4 +2,8 @@
 
 pub mod control;
 
+pub mod access;
 pub mod amqp;
+pub mod logging;
+pub mod policy;
+pub mod tls;
