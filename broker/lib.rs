@@ -6,4 +6,5 @@ pub mod access;
 pub mod amqp;
 pub mod logging;
 pub mod policy;
+pub mod routing;
 pub mod tls;
