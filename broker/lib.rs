@@ -6,5 +6,6 @@ pub mod access;
 pub mod amqp;
 pub mod logging;
 pub mod policy;
+pub mod queue;
 pub mod routing;
 pub mod tls;

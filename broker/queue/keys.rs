@@ -1,0 +1,245 @@
+//! Every key that a queue argument or a policy may set: where it is allowed and what values it takes.
+
+use self::Takes::{Anything, AtLeast, Bool, Factor, Millis, Name, OneOf, Priority, Version};
+use super::spec::QueueType;
+use crate::amqp::wire::{AmqpError, MAX_SHORT_STRING, Table, Value};
+
+/// The longest TTL or expiry that RabbitMQ takes: ten years.
+pub const MAX_TTL_MS: u64 = 315_360_000_000;
+
+/// Which values a key takes.
+#[derive(Debug, Clone, Copy)]
+enum Takes {
+    Anything,
+    Bool,
+    /// An integer of any width, no less than this.
+    AtLeast(i64),
+    /// Like `AtLeast`, and as an argument no more than [`MAX_TTL_MS`].
+    Millis(i64),
+    Priority,
+    Version,
+    /// A number no less than 1.
+    Factor,
+    /// An exchange name or routing key.
+    Name,
+    /// One of these words, and RabbitMQ's complaint about any other, which stands for `{}`.
+    OneOf(&'static [&'static str], &'static str),
+}
+
+#[derive(Debug)]
+pub(super) struct Key {
+    /// As a policy spells it. The argument has `x-` in front.
+    pub name: &'static str,
+    takes: Takes,
+    flags: u8,
+}
+
+/// An argument of classic queues.
+const CLASSIC: u8 = 1;
+/// An argument of quorum queues.
+const QUORUM: u8 = 1 << 1;
+const ARGUMENT: u8 = CLASSIC | QUORUM;
+const POLICY: u8 = 1 << 2;
+/// In an operator policy as well as an ordinary one.
+const OPERATOR: u8 = 1 << 3 | POLICY;
+/// The lowest of argument, policy and operator policy wins.
+const LOWEST: u8 = 1 << 4;
+/// RabbitMQ takes any value as an argument. One that makes no sense has no effect.
+const UNCHECKED: u8 = 1 << 5;
+/// A redeclaration may differ in it.
+const UNCOMPARED: u8 = 1 << 6;
+/// Never a queue argument, so `x-` and this name is a client's own business.
+const POLICY_ONLY: u8 = 1 << 7 | POLICY;
+
+const fn key(name: &'static str, takes: Takes, flags: u8) -> Key {
+    Key { name, takes, flags }
+}
+
+const OVERFLOWS: Takes = OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow");
+const RETRY_TYPES: Takes = OneOf(&["disabled", "all", "failed", "returned"], "invalid_delayed_retry_type");
+const LOCATORS: Takes =
+    OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"], "invalid_queue_locator_arg");
+
+pub(super) const KEYS: &[Key] = &[
+    key("message-ttl", Millis(0), ARGUMENT | OPERATOR | LOWEST),
+    key("expires", Millis(1), ARGUMENT | OPERATOR | LOWEST),
+    key("max-length", AtLeast(0), ARGUMENT | OPERATOR | LOWEST),
+    key("max-length-bytes", AtLeast(0), ARGUMENT | OPERATOR | LOWEST),
+    key("overflow", OVERFLOWS, ARGUMENT | OPERATOR),
+    key("dead-letter-exchange", Name, ARGUMENT | POLICY),
+    key("dead-letter-routing-key", Name, ARGUMENT | POLICY),
+    key("max-priority", Priority, CLASSIC),
+    key("queue-mode", OneOf(&["default", "lazy"], "\"unsupported queue mode '{}'\""), CLASSIC | POLICY),
+    key("single-active-consumer", Bool, ARGUMENT),
+    key("delivery-limit", AtLeast(i64::MIN), ARGUMENT | OPERATOR | LOWEST | UNCHECKED),
+    key("consumer-timeout", AtLeast(1), ARGUMENT | POLICY | LOWEST | UNCHECKED | UNCOMPARED),
+    key("delayed-retry-type", RETRY_TYPES, ARGUMENT | POLICY),
+    key("delayed-retry-min", Millis(0), ARGUMENT | POLICY),
+    key("delayed-retry-max", Millis(0), ARGUMENT | POLICY),
+    key("delayed-retry-multiplier", Factor, ARGUMENT | POLICY),
+    key("message-deduplication", Bool, ARGUMENT | POLICY),
+    key("deduplication-key", OneOf(&["header", "message-id"], "invalid_deduplication_key"), ARGUMENT | POLICY),
+    key("cache-ttl", Millis(1), ARGUMENT | POLICY),
+    key("cache-size", AtLeast(1), ARGUMENT | POLICY),
+    // Exchanges read this one.
+    key("alternate-exchange", Name, POLICY_ONLY),
+    // The rest tune RabbitMQ's storage and clustering. They are accepted so that its clients and definitions work.
+    key("queue-version", Version, CLASSIC | OPERATOR),
+    key("queue-leader-locator", LOCATORS, ARGUMENT | POLICY),
+    key("queue-master-locator", LOCATORS, ARGUMENT | POLICY | UNCHECKED),
+    key("dead-letter-strategy", OneOf(&["at-most-once", "at-least-once"], "invalid_dlx_strategy"), QUORUM | POLICY),
+    key("max-in-memory-length", AtLeast(0), QUORUM | OPERATOR),
+    key("max-in-memory-bytes", AtLeast(0), QUORUM | OPERATOR),
+    key("quorum-initial-group-size", AtLeast(1), QUORUM),
+    key("quorum-target-group-size", AtLeast(1), QUORUM),
+    key("target-group-size", AtLeast(1), POLICY_ONLY | OPERATOR),
+    key("ha-mode", OneOf(&["all", "exactly", "nodes"], "invalid_ha_mode"), POLICY_ONLY | OPERATOR),
+    key("ha-params", Anything, POLICY_ONLY | OPERATOR),
+    key("ha-sync-mode", OneOf(&["manual", "automatic"], "invalid_ha_sync_mode"), POLICY_ONLY | OPERATOR),
+    key("ha-sync-batch-size", AtLeast(1), POLICY_ONLY),
+    key("ha-promote-on-shutdown", OneOf(&["always", "when-synced"], "invalid_ha_promotion"), POLICY_ONLY),
+    key("ha-promote-on-failure", OneOf(&["always", "when-synced"], "invalid_ha_promotion"), POLICY_ONLY),
+    // Arguments of streams alone, which a policy may still name.
+    key("max-age", Anything, POLICY),
+    key("stream-max-segment-size-bytes", AtLeast(0), POLICY),
+    key("stream-filter-size-bytes", AtLeast(0), POLICY),
+    key("initial-cluster-size", AtLeast(0), POLICY),
+];
+
+impl Takes {
+    /// What is wrong with `value`, as RabbitMQ prints it.
+    fn check(self, value: &Value) -> Result<(), String> {
+        let wrong_type = || format!("{{unacceptable_type,{}}}", value.type_name());
+        let integer = || value.as_i64().ok_or_else(|| format!("\"expected integer, got {}\"", value.type_name()));
+        match self {
+            Anything => Ok(()),
+            Bool => value.as_bool().map(drop).ok_or_else(wrong_type),
+            AtLeast(least) | Millis(least) => match integer()? {
+                n if n >= least => Ok(()),
+                0 => Err("{value_zero,0}".into()),
+                n => Err(format!("{{value_negative,{n}}}")),
+            },
+            Priority => match integer()? {
+                n @ 256.. => Err(format!("{{max_value_exceeded,{n}}}")),
+                _ => AtLeast(0).check(value),
+            },
+            Version => match integer()? {
+                1 | 2 => Ok(()),
+                n => Err(format!("\"unsupported queue version '{n}'\"")),
+            },
+            Factor => match value.as_f64().ok_or_else(wrong_type)? {
+                n if n >= 1.0 && n.is_finite() => Ok(()),
+                n => Err(format!("\"expected a number of at least 1, got {n}\"")),
+            },
+            Name => match value.as_str().ok_or_else(wrong_type)?.len() {
+                0..=MAX_SHORT_STRING => Ok(()),
+                _ => Err(format!("\"longer than {MAX_SHORT_STRING} bytes\"")),
+            },
+            OneOf(words, complaint) => match value.as_str().ok_or_else(wrong_type)? {
+                word if words.contains(&word) => Ok(()),
+                word => Err(complaint.replace("{}", word)),
+            },
+        }
+    }
+
+    fn expected(self) -> String {
+        match self {
+            Anything => "any value".into(),
+            Bool => "true or false".into(),
+            AtLeast(i64::MIN) => "an integer".into(),
+            AtLeast(least) => format!("an integer of at least {least}"),
+            Millis(least) => format!("a whole number of milliseconds, at least {least}"),
+            Priority => "an integer from 0 to 255".into(),
+            Version => "1 or 2".into(),
+            Factor => "a number of at least 1".into(),
+            Name => format!("a string of at most {MAX_SHORT_STRING} bytes"),
+            OneOf(words, _) => format!("one of {}", words.join(", ")),
+        }
+    }
+}
+
+impl Key {
+    pub fn named(name: &[u8]) -> Option<&'static Self> {
+        KEYS.iter().find(|key| key.name.as_bytes() == name)
+    }
+
+    /// The key that an argument such as `x-max-length` sets.
+    pub fn of_argument(argument: &[u8]) -> Option<&'static Self> {
+        Self::named(argument.strip_prefix(b"x-")?).filter(|key| !key.is(POLICY_ONLY))
+    }
+
+    fn is(&self, flags: u8) -> bool {
+        self.flags & flags == flags
+    }
+
+    pub fn is_argument_of(&self, queue_type: QueueType) -> bool {
+        self.is(if queue_type == QueueType::Quorum { QUORUM } else { CLASSIC })
+    }
+
+    pub fn is_compared(&self) -> bool {
+        !self.is(UNCOMPARED)
+    }
+
+    pub fn lowest_wins(&self) -> bool {
+        self.is(LOWEST)
+    }
+
+    pub fn accepts(&self, value: &Value) -> bool {
+        self.takes.check(value).is_ok()
+    }
+
+    /// What is wrong with `value` as a queue argument, as RabbitMQ prints it.
+    pub fn check_argument(&self, value: &Value) -> Result<(), String> {
+        match (self.takes, value.as_i64()) {
+            _ if self.is(UNCHECKED) => Ok(()),
+            (Millis(_), Some(n)) if n > MAX_TTL_MS as i64 => Err(format!("{{value_too_large,{n}}}")),
+            _ => self.takes.check(value),
+        }
+    }
+}
+
+/// Checks the definition of a policy, or with `operator` of an operator policy.
+pub fn validate_policy(definition: &Table, operator: bool) -> Result<(), AmqpError> {
+    if definition.is_empty() {
+        return Err(AmqpError::precondition_failed("no policy provided"));
+    }
+    let (needed, kind) = if operator { (OPERATOR, "operator policy") } else { (POLICY, "policy") };
+    for (name, value) in definition.iter() {
+        let problem = match Key::named(name).filter(|key| key.is(needed)) {
+            Some(key) if key.accepts(value) => continue,
+            Some(key) => format!("{} is not a valid {}: expected {}", value.to_json(), key.name, key.takes.expected()),
+            None => {
+                let name = String::from_utf8_lossy(name);
+                format!("[{{<<\"{name}\">>,{}}}] are not recognised {kind} settings", value.to_json())
+            }
+        };
+        return Err(AmqpError::precondition_failed(problem));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn policies_take_only_their_own_keys_and_valid_values() {
+        for (definition, as_policy, as_operator_policy) in [
+            (json!({"max-length": 1, "delivery-limit": -1}), true, true),
+            (json!({"ha-mode": "exactly", "ha-params": 2, "ha-sync-mode": "automatic"}), true, true),
+            (json!({"dead-letter-exchange": ""}), true, false),
+            (json!({"alternate-exchange": "spare"}), true, false),
+            (json!({"max-priority": 5}), false, false),
+            (json!({"max-lenght": 1}), false, false),
+            (json!({"max-length": -1}), false, false),
+            (json!({"delivery-limit": "5"}), false, false),
+            (json!({}), false, false),
+        ] {
+            let table = Table::from_json(&definition).unwrap();
+            let accepted = [false, true].map(|operator| validate_policy(&table, operator).is_ok());
+            assert_eq!(accepted, [as_policy, as_operator_policy], "{definition}");
+        }
+    }
+}
