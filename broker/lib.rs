@@ -4,6 +4,7 @@ pub mod control;
 
 pub mod access;
 pub mod amqp;
+pub mod config;
 pub mod logging;
 pub mod policy;
 pub mod queue;

@@ -1,0 +1,83 @@
+//! RabbitMQ's keys that set nothing here. Most earn a warning. One that guards access stops the start,
+//! because running without it would let in someone whom the operator meant to keep out.
+
+use super::keys::label;
+
+/// Security keys, with the values that ask for nothing more than Leveret does, and what it lacks otherwise.
+const GUARDS: &[(&str, &[&str], &str)] = &[
+    ("auth_backends.*", &["internal", "rabbit_auth_backend_internal"], "only the internal user database is built"),
+    ("http_dispatch.*", &["internal", "rabbit_auth_backend_internal"], "only the internal user database is built"),
+    ("auth_mechanisms.*", &["PLAIN", "AMQPLAIN"], "only PLAIN and AMQPLAIN are built"),
+    ("credential_validator.*", &["rabbit_credential_validator_accept_everything"], "password rules are not built"),
+    ("definitions.import_backend", &["local_filesystem"], "definitions load from a local file or folder only"),
+    ("proxy_protocol", &["false"], "the proxy protocol is not built, so a proxied client could pass as local"),
+    ("trust_store.*", &[], "the trust store is not built; use ssl_options.cacertfile"),
+    ("ssl_options.crl_check", &["false"], "revocation lists are not checked"),
+    ("ssl_options.password", &[], "encrypted keys are not supported; decrypt it with `openssl pkey`"),
+    ("management.ssl.password", &[], "encrypted keys are not supported; decrypt it with `openssl pkey`"),
+    ("management.listener.ssl", &["false"], "use management.ssl.port and its neighbours"),
+    ("management.oauth_enabled", &["false"], "OAuth 2 is not built"),
+    ("management.disable_basic_auth", &["false"], "the HTTP API has no other way to log in"),
+    ("management.restrictions.operator_policy_changes.disabled", &["false"], "this restriction is not built"),
+];
+
+/// Keys and values that describe what Leveret does anyway.
+const ALREADY_SO: &[(&str, &str)] = &[
+    ("log.console", "true"),
+    ("log.file", "false"),
+    ("tcp_listen_options.nodelay", "true"),
+    ("anonymous_login_user", "none"),
+    ("ssl_options", "none"),
+];
+
+/// The other keys of RabbitMQ 3.13 and 4.2 and their bundled plugins. TLS keys are named one by one,
+/// so that a misspelt `ssl_options.verify` is an error.
+const WITHOUT_EFFECT: &str = "
+    amqp1_0.* anonymous_login_* auth_cache.* auth_http.* auth_ldap.* auth_oauth2.* aws.* background_gc_*
+    channel_max_per_node classic_queue.* cluster_exchange_limit cluster_formation.* cluster_keepalive_interval
+    cluster_partition_handling* cluster_queue_limit cluster_tags.* collect_statistics* credentials_obfuscation.*
+    default_limits.* default_policies.* default_users.* default_worker_pool_size definitions.hashing.*
+    definitions.https.* definitions.skip_if_unchanged definitions.tls.* delegate_count deprecated_features.*
+    distribution.* erlang.* event_exchange.* exchange_types.* federation.* hipe_compile initial_frame_max
+    link_max_per_session log.* management_agent.* memory_monitor_interval message_interceptors.*
+    message_store_shutdown_timeout metadata_store.* mirroring_sync_* mnesia_table_loading_* motd_file mqtt.*
+    net_ticktime node_tags.* num_acceptors.* prevent_startup_if_node_was_reset product.* prometheus.*
+    queue_index_embed_msgs_below queue_leader_locator queue_master_locator queue_types.* quorum_queue.* raft.*
+    reverse_dns_lookups runtime_parameters.* session_max_per_connection shovel.* socket_writer.*
+    ssl_allow_poodle_attack ssl_cert_login_* ssl_handshake_timeout stomp.* stream.* sysmon_handler.*
+    tcp_listen_options* tracing.* vhost_max vhost_restart_strategy vm_memory_calculation_strategy web_mqtt.*
+    web_stomp.*
+
+    management.cors.* management.csp.* management.db_cache_multiplier management.delegate_count
+    management.disable_stats management.enable_queue_totals management.headers.* management.hsts.* management.http.*
+    management.http_log_dir management.listener.server.* management.listener.ssl_opts* management.login_session_timeout
+    management.oauth_* management.path_prefix management.rates_mode management.require_auth_for_api_reference
+    management.restrictions.* management.sample_retention_policies.* management.tcp.compress
+    management.tcp.idle_timeout management.tcp.inactivity_timeout management.tcp.max_keepalive
+    management.tcp.request_timeout management.tcp.shutdown_timeout
+
+    management.ssl.backlog management.ssl.client_renegotiation management.ssl.compress management.ssl.depth
+    management.ssl.honor_* management.ssl.idle_timeout management.ssl.inactivity_timeout management.ssl.max_keepalive
+    management.ssl.request_timeout management.ssl.reuse_sessions management.ssl.secure_renegotiate
+    management.ssl.shutdown_timeout
+
+    ssl_options.bypass_pem_cache ssl_options.client_renegotiation ssl_options.crl_sources.* ssl_options.depth
+    ssl_options.dh ssl_options.dhfile ssl_options.honor_* ssl_options.log_* ssl_options.psk_identity
+    ssl_options.reuse_sessions ssl_options.secure_renegotiate
+";
+
+/// `None` if RabbitMQ does not know `key` either. Otherwise a refusal, or a warning if one is due.
+pub fn judge(key: &str, value: &str) -> Option<Result<Option<String>, String>> {
+    let fits = |pattern: &str| label(pattern, key).is_some();
+    if key.starts_with("auth_mechanisms.") && value == "ANONYMOUS" {
+        return Some(Ok(Some("anonymous logins are not offered".into())));
+    }
+    if let Some((_, harmless, lack)) = GUARDS.iter().find(|(pattern, ..)| fits(pattern)) {
+        let refusal = format!("this security setting cannot be honoured: {lack}");
+        return Some(if harmless.contains(&value) { Ok(None) } else { Err(refusal) });
+    }
+    if ALREADY_SO.contains(&(key, value)) {
+        return Some(Ok(None));
+    }
+    WITHOUT_EFFECT.split_whitespace().any(fits).then(|| Ok(Some("this RabbitMQ setting has no effect here".into())))
+}

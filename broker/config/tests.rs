@@ -1,0 +1,139 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const VM: &str = include_str!("../../tests/compat/samples/rabbitmq-vm.conf");
+const CONTAINER: &str = include_str!("../../tests/compat/samples/rabbitmq-container.conf");
+const EXAMPLE: &str = include_str!("../../packaging/leveret.toml");
+
+fn conf(text: &str) -> (Config, Vec<Problem>) {
+    Config::parse(Path::new("/etc/r.conf"), text).unwrap()
+}
+
+fn refusal(file: &str, text: &str) -> String {
+    Config::parse(Path::new(file), text).unwrap_err().to_string()
+}
+
+#[test]
+fn the_vm_sample_loads_with_one_warning_for_each_foreign_key() {
+    let (config, warnings) = conf(VM);
+    assert_eq!((config.heartbeat, config.channel_max, config.max_message_size), (30, 512, 32 << 20));
+    assert_eq!(config.consumer_timeout, Some(Duration::from_secs(7200)));
+    assert_eq!(config.memory_watermark, Sourced { value: Watermark::Relative(0.55), source: Source::File });
+    assert_eq!(config.disk_free_limit.value, DiskLimit::Absolute(1_000_000_000));
+    let lines: Vec<_> = warnings.iter().filter_map(|warning| warning.line).collect();
+    assert_eq!(lines, [4, 5, 14, 15, 28, 30, 33, 34, 35]);
+}
+
+#[test]
+fn the_container_sample_loads() {
+    let (config, _) = conf(CONTAINER);
+    assert_eq!(config.first_boot.password.0, "plum#tree 88");
+    assert_eq!(config.memory_watermark.value, Watermark::Absolute(1200 << 20));
+    assert_eq!(config.disk_free_limit.value, DiskLimit::Relative(0.25));
+    assert_eq!(config.default_queue_type, QueueType::Quorum);
+    assert!(config.loopback_users.is_empty());
+    assert!(!format!("{config:?} {:?}", config.describe()).contains("plum"));
+}
+
+#[test]
+fn crlf_and_a_byte_order_mark_change_nothing() {
+    for (file, text) in [("a.conf", VM), ("a.conf", CONTAINER), ("a.toml", EXAMPLE)] {
+        let load = |text: &str| format!("{:?}", Config::parse(Path::new(file), text).unwrap());
+        assert_eq!(load(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), load(text));
+    }
+}
+
+#[test]
+fn the_example_states_the_defaults_and_its_suggestions_load() {
+    let (config, warnings) = Config::parse(Path::new("leveret.toml"), EXAMPLE).unwrap();
+    assert_eq!((config.describe(), warnings), (Config::default().describe(), vec![]));
+    let uncommented: Vec<_> = EXAMPLE.lines().map(|line| line.strip_prefix("#> ").unwrap_or(line)).collect();
+    let (config, warnings) = Config::parse(Path::new("leveret.toml"), &uncommented.join("\n")).unwrap();
+    assert_eq!((config.tls.versions.len(), warnings), (2, vec![]));
+}
+
+#[test]
+fn the_manual_names_every_key_and_no_other() {
+    let manual = include_str!("../../docs/configuration.md");
+    let first_cells = manual.lines().filter_map(|row| row.strip_prefix("| `")?.split(" | ").next());
+    let documented: BTreeSet<_> = first_cells.flat_map(|cell| cell.split('`').step_by(2)).collect();
+    let known = keys::KEYS.iter().flat_map(keys::Key::names).collect();
+    assert_eq!(documented, known);
+}
+
+#[test]
+fn both_syntaxes_give_the_same_settings() {
+    let toml = "heartbeat = 1_0\n[listeners.tcp]\nwide = '[::]:1'\n[disk_free_limit]\nrelative = 1.5";
+    let (from_toml, _) = Config::parse(Path::new("a.toml"), toml).unwrap();
+    let (from_conf, _) = conf("heartbeat=10\nlisteners.tcp.wide = :::1\ndisk_free_limit.relative = 1.5 # half again");
+    assert_eq!(from_toml.describe(), from_conf.describe());
+    assert_eq!(from_conf.listeners.amqp.into_values().collect::<Vec<_>>(), ["[::]:1".parse().unwrap()]);
+}
+
+#[test]
+fn an_absolute_limit_wins_in_either_order() {
+    let lines = ["vm_memory_high_watermark.absolute = 1k", "vm_memory_high_watermark.relative = 0.1"];
+    for text in [lines.join("\n"), format!("{}\n{}", lines[1], lines[0])] {
+        assert_eq!(conf(&text).0.memory_watermark.value, Watermark::Absolute(1024));
+    }
+}
+
+#[test]
+fn errors_name_file_line_and_key() {
+    for (file, text, start) in [
+        ("a.conf", "\nheartbeat = soon", "a.conf:2: heartbeat: \"soon\" is not a whole number"),
+        (
+            "a.toml",
+            "\n[disk_free_limit]\nabsolute = '9XB'",
+            "a.toml:3: disk_free_limit.absolute: \"9XB\" is not a size",
+        ),
+        ("a.conf", "hearbeat = 1", "a.conf:1: hearbeat: no such setting; did you mean heartbeat?"),
+        ("a.conf", "ssl_options.verfy = verify_peer", "a.conf:1: ssl_options.verfy: no such setting"),
+        ("a.conf", "auth_backends.1 = ldap", "a.conf:1: auth_backends.1: this security setting cannot"),
+        ("a.conf", "control.tcp = 0.0.0.0:1", "a.conf:1: control.tcp: passwords would cross"),
+        ("a.conf", "default_pass = 'secret", "a.conf:1: default_pass: the quote is not closed"),
+        ("a.conf", "default_pass = $(LEVERET_UNSET)", "a.conf:1: default_pass: the environment variable"),
+        ("a.conf", "heartbeat 5", "a.conf:1: expected `key = value`"),
+        ("a.toml", "\n\nheartbeat = ", "a.toml:3: "),
+    ] {
+        let message = refusal(file, text);
+        assert!(message.starts_with(start), "{message}");
+    }
+}
+
+#[test]
+fn a_conf_value_can_come_from_the_environment() {
+    assert_eq!(conf("cluster_name = a-$(CARGO_PKG_NAME)-b").0.cluster_name.unwrap(), "a-leveret-b");
+}
+
+#[test]
+fn sizes_take_rabbitmqs_units_and_more() {
+    for (text, bytes) in [
+        ("123", 123),
+        ("9kB", 9000),
+        ("9k", 9 << 10),
+        ("800M", 800 << 20),
+        ("50mb", 50_000_000),
+        ("1.5GB", 1_500_000_000),
+        ("2Gi", 2 << 30),
+        ("2 GiB", 2 << 30),
+    ] {
+        assert_eq!(values::size(text), Ok(bytes), "{text}");
+    }
+    for text in ["", "lots", "9XB", "-1", "0.4", "1,5GB", "99999999999999GB"] {
+        assert!(values::size(text).is_err(), "{text}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_value_is_taken_or_refused_by_its_key(key in 0..keys::KEYS.len(), value in "[ -9;-~é]{0,12}") {
+        let key = keys::KEYS[key].name.replace('*', "x");
+        if let Err(problem) = Config::parse(Path::new("a.conf"), &format!("{key} = {value}")) {
+            prop_assert!(problem.message.starts_with(&key), "{problem}");
+        }
+    }
+}
