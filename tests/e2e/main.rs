@@ -1,0 +1,3 @@
+//! The real binaries, driven from outside. One module for each subject.
+
+pub mod harness;
