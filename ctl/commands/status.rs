@@ -1,0 +1,233 @@
+//! The broker's status in words and in JSON. Scripts read rabbitmqctl's labels and keys, so those are kept.
+
+use leveret::control::proto::{Alarm, Limit, NodeStatus, limit::Source, memory::TotalSource};
+use serde_json::{Value as Json, json};
+
+use crate::output::readable_size;
+
+pub struct Report(pub NodeStatus);
+
+impl Report {
+    pub fn lines(&self) -> Vec<String> {
+        sections([
+            ("Runtime", self.runtime()),
+            ("Alarms", self.alarms()),
+            ("Memory", self.memory()),
+            ("Free Disk Space", self.disk()),
+            ("Totals", self.totals()),
+            ("Listeners", self.listeners()),
+        ])
+    }
+
+    pub fn cluster_lines(&self) -> Vec<String> {
+        let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.0;
+        sections([
+            ("Basics", vec![format!("Cluster name: {node}")]),
+            ("Disk Nodes", vec![node.clone()]),
+            ("Running Nodes", vec![node.clone()]),
+            ("Versions", vec![format!("{node}: RabbitMQ {rabbitmq_version} on {product_name} {product_version}")]),
+            ("Alarms", self.alarms()),
+            ("Network Partitions", Vec::new()),
+            ("Listeners", self.listeners()),
+        ])
+    }
+
+    fn runtime(&self) -> Vec<String> {
+        let status = &self.0;
+        vec![
+            format!("Product: {} {}", status.product_name, status.product_version),
+            format!("RabbitMQ version: {}", status.rabbitmq_version),
+            format!("Node name: {}", status.node),
+            format!("OS PID: {}", status.pid),
+            format!("Uptime (seconds): {}", status.uptime_seconds),
+            format!("Node data directory: {}", status.data_dir),
+            format!("Config file: {}", status.config_file.as_deref().unwrap_or("(none)")),
+        ]
+    }
+
+    fn alarms(&self) -> Vec<String> {
+        let line = |alarm| match alarm {
+            Alarm::Memory => format!("Memory alarm on node {}: publishers are blocked until use falls", self.0.node),
+            _ => format!("Free disk space alarm on node {}: publishers are blocked until there is room", self.0.node),
+        };
+        self.0.alarms().map(line).collect()
+    }
+
+    fn memory(&self) -> Vec<String> {
+        let (memory, paging) = (self.0.memory.unwrap_or_default(), self.0.paging.unwrap_or_default());
+        vec![
+            format!("Total memory used: {}", readable_size(memory.rss_bytes)),
+            format!("  messages: {}", readable_size(memory.message_bytes)),
+            format!("  journal buffers: {}", readable_size(memory.journal_buffer_bytes)),
+            format!("  other allocated: {}", readable_size(memory.other_allocated_bytes)),
+            format!("  allocator slack: {}", readable_size(memory.allocator_slack_bytes)),
+            format!(
+                "Available memory: {} ({})",
+                readable_size(memory.total_bytes),
+                total_source(memory.total_source())
+            ),
+            format!("Memory high watermark: {}", describe(memory.watermark.unwrap_or_default())),
+            format!(
+                "Paging point: {} ({}; {} paged out so far)",
+                readable_size(paging.point_bytes),
+                if paging.active { "paging now" } else { "not paging" },
+                readable_size(paging.paged_out_bytes)
+            ),
+        ]
+    }
+
+    fn disk(&self) -> Vec<String> {
+        let disk = self.0.disk.unwrap_or_default();
+        vec![
+            format!("Free disk space: {}", readable_size(disk.free_bytes)),
+            format!("Low free disk space watermark: {}", describe(disk.free_limit.unwrap_or_default())),
+            format!("Journal: {}", readable_size(disk.journal_bytes)),
+            format!("Segments: {}", readable_size(disk.segment_bytes)),
+        ]
+    }
+
+    fn totals(&self) -> Vec<String> {
+        let totals = self.0.totals.unwrap_or_default();
+        vec![
+            format!("Connection count: {}", totals.connections),
+            format!("Channel count: {}", totals.channels),
+            format!("Consumer count: {}", totals.consumers),
+            format!("Queue count: {}", totals.queues),
+            format!("Exchange count: {}", totals.exchanges),
+            format!("Virtual host count: {}", totals.vhosts),
+            format!(
+                "Messages: {} ready, {} unacknowledged, {} delayed",
+                totals.messages_ready, totals.messages_unacknowledged, totals.messages_delayed
+            ),
+        ]
+    }
+
+    fn listeners(&self) -> Vec<String> {
+        let lines = self.0.listeners.iter().map(|listener| match listener.port {
+            0 => format!("Socket: {}, protocol: {}", listener.interface, listener.protocol),
+            port => format!("Interface: {}, port: {port}, protocol: {}", listener.interface, listener.protocol),
+        });
+        lines.collect()
+    }
+
+    pub fn json(&self) -> Json {
+        let status = &self.0;
+        let (memory, paging) = (status.memory.unwrap_or_default(), status.paging.unwrap_or_default());
+        let (disk, totals) = (status.disk.unwrap_or_default(), status.totals.unwrap_or_default());
+        let (watermark, disk_limit) = (memory.watermark.unwrap_or_default(), disk.free_limit.unwrap_or_default());
+        json!({
+            "node": status.node,
+            "product_name": status.product_name,
+            "product_version": status.product_version,
+            "rabbitmq_version": status.rabbitmq_version,
+            "pid": status.pid,
+            "uptime": status.uptime_seconds,
+            "is_under_maintenance": false,
+            "data_directory": status.data_dir,
+            "config_files": status.config_file.as_slice(),
+            "alarms": self.alarms_json(),
+            "listeners": self.listeners_json(),
+            "memory": {
+                "total": {"rss": memory.rss_bytes},
+                "strategy": "rss",
+                "messages": memory.message_bytes,
+                "journal_buffers": memory.journal_buffer_bytes,
+                "other_allocated": memory.other_allocated_bytes,
+                "allocator_slack": memory.allocator_slack_bytes,
+            },
+            "total_memory": memory.total_bytes,
+            "total_memory_source": total_source(memory.total_source()),
+            "vm_memory_high_watermark_setting": setting(watermark),
+            "vm_memory_high_watermark_limit": watermark.bytes,
+            "vm_memory_high_watermark_source": source(watermark),
+            "paging": {"point": paging.point_bytes, "active": paging.active, "paged_out": paging.paged_out_bytes},
+            "disk_free": disk.free_bytes,
+            "disk_free_limit_setting": setting(disk_limit),
+            "disk_free_limit": disk_limit.bytes,
+            "disk_free_limit_source": source(disk_limit),
+            "disk_used": {"journal": disk.journal_bytes, "segments": disk.segment_bytes},
+            "totals": {
+                "virtual_host_count": totals.vhosts,
+                "queue_count": totals.queues,
+                "exchange_count": totals.exchanges,
+                "connection_count": totals.connections,
+                "channel_count": totals.channels,
+                "consumer_count": totals.consumers,
+                "messages_ready": totals.messages_ready,
+                "messages_unacknowledged": totals.messages_unacknowledged,
+                "messages_delayed": totals.messages_delayed,
+            },
+        })
+    }
+
+    pub fn cluster_json(&self) -> Json {
+        let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.0;
+        json!({
+            "cluster_name": node,
+            "disk_nodes": [node],
+            "ram_nodes": [],
+            "running_nodes": [node],
+            "versions": {node: {
+                "rabbitmq_version": rabbitmq_version,
+                "product_name": product_name,
+                "product_version": product_version,
+            }},
+            "alarms": self.alarms_json(),
+            "partitions": {},
+            "listeners": {node: self.listeners_json()},
+        })
+    }
+
+    fn alarms_json(&self) -> Json {
+        let resource = |alarm| if alarm == Alarm::Memory { "memory" } else { "disk" };
+        let alarms = self.0.alarms();
+        alarms
+            .map(|alarm| json!({"type": "resource_limit", "resource": resource(alarm), "node": self.0.node}))
+            .collect()
+    }
+
+    fn listeners_json(&self) -> Json {
+        let listeners = self.0.listeners.iter();
+        listeners
+            .map(|l| json!({"node": self.0.node, "protocol": l.protocol, "interface": l.interface, "port": l.port}))
+            .collect()
+    }
+}
+
+fn sections<const N: usize>(sections: [(&str, Vec<String>); N]) -> Vec<String> {
+    let paragraphs = sections.map(|(title, lines)| {
+        let lines = if lines.is_empty() { vec!["(none)".into()] } else { lines };
+        [vec![title.to_owned(), String::new()], lines].concat()
+    });
+    paragraphs.join(&String::new())
+}
+
+fn describe(limit: Limit) -> String {
+    let share = limit.relative.map(|factor| format!("{factor} of available memory; ")).unwrap_or_default();
+    let origin = match limit.source() {
+        Source::Default => "the default",
+        Source::File => "from the configuration file",
+        Source::Command => "set by a command, until a restart",
+    };
+    format!("{} ({share}{origin})", readable_size(limit.bytes))
+}
+
+fn setting(limit: Limit) -> Json {
+    limit.relative.map_or_else(|| json!({"absolute": limit.bytes}), |factor| json!({"relative": factor}))
+}
+
+fn source(limit: Limit) -> &'static str {
+    match limit.source() {
+        Source::Default => "default",
+        Source::File => "file",
+        Source::Command => "command",
+    }
+}
+
+fn total_source(source: TotalSource) -> &'static str {
+    match source {
+        TotalSource::Host => "host",
+        TotalSource::Cgroup => "cgroup",
+        TotalSource::Override => "override",
+    }
+}

@@ -1,0 +1,113 @@
+//! Vhosts.
+
+use clap::{Args, Subcommand};
+use leveret::control::proto::{Empty, Name, PutVhostRequest, Tags, Vhost};
+
+use super::examples;
+use crate::{
+    client::collect,
+    context::Context,
+    error::Result,
+    listing::{Column, Columns, Row},
+    output::Cell,
+};
+
+#[derive(Subcommand)]
+#[command(rename_all = "snake_case", defer = true)]
+pub enum Command {
+    /// List vhosts
+    #[command(after_help = examples!["ctl list_vhosts name description tags"])]
+    ListVhosts(Columns<Vhost>),
+
+    /// Create a vhost, unless it exists
+    #[command(after_help = examples!["ctl add_vhost shop --description 'The web shop' --tags production,eu"])]
+    AddVhost(Metadata),
+
+    /// Change a vhost's description, tags or default queue type
+    #[command(after_help = examples!["ctl update_vhost_metadata shop --default-queue-type quorum"])]
+    UpdateVhostMetadata(Metadata),
+
+    /// Delete a vhost and everything in it
+    #[command(after_help = examples!["ctl delete_vhost shop"])]
+    DeleteVhost {
+        /// The vhost's name
+        #[arg(value_name = "NAME")]
+        vhost_name: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Metadata {
+    /// The vhost's name
+    #[arg(value_name = "NAME")]
+    vhost_name: String,
+    /// What it is for
+    #[arg(long, short, value_name = "TEXT")]
+    description: Option<String>,
+    /// Its tags, joined by commas
+    #[arg(long)]
+    tags: Option<String>,
+    /// The type of queues that name none: classic or quorum
+    #[arg(long, value_name = "TYPE")]
+    default_queue_type: Option<String>,
+}
+
+impl Metadata {
+    fn request(self, must_exist: bool) -> PutVhostRequest {
+        let Self { vhost_name: name, description, tags, default_queue_type } = self;
+        let split =
+            |tags: String| tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(str::to_owned).collect();
+        PutVhostRequest {
+            name,
+            description,
+            tags: tags.map(|tags| Tags { tags: split(tags) }),
+            default_queue_type,
+            must_exist,
+        }
+    }
+}
+
+impl Row for Vhost {
+    const COLUMNS: &[Column<Self>] = &[
+        ("name", |v| (&v.name).into()),
+        ("description", |v| (&v.description).into()),
+        ("tags", |v| Cell::Tags(v.tags.clone())),
+        ("default_queue_type", |v| (&v.default_queue_type).into()),
+        // Leveret has no firehose, but Ansible reads the column.
+        ("tracing", |_| false.into()),
+    ];
+    const DEFAULT: &[&str] = &["name"];
+
+    fn key(&self) -> impl Ord {
+        &self.name
+    }
+}
+
+pub async fn vhosts(ctx: &Context) -> Result<Vec<Vhost>> {
+    collect(ctx.client.access().list_vhosts(Empty {}).await, |batch| batch.rows).await
+}
+
+impl Command {
+    pub async fn run(self, ctx: &Context) -> Result {
+        let mut access = ctx.client.access();
+        match self {
+            Self::ListVhosts(columns) => {
+                ctx.out.banner("Listing vhosts")?;
+                columns.view().print(ctx.out, vhosts(ctx).await?)?;
+            }
+            Self::AddVhost(metadata) => {
+                ctx.out.banner(format!("Adding vhost \"{}\"", metadata.vhost_name))?;
+                access.put_vhost(metadata.request(false)).await?;
+            }
+            Self::UpdateVhostMetadata(metadata) => {
+                ctx.out.banner(format!("Updating metadata of vhost \"{}\"", metadata.vhost_name))?;
+                access.put_vhost(metadata.request(true)).await?;
+            }
+            Self::DeleteVhost { vhost_name } => {
+                ctx.out.banner(format!("Deleting vhost \"{vhost_name}\""))?;
+                access.delete_vhost(Name { name: vhost_name }).await?;
+            }
+        }
+        Ok(())
+    }
+}
