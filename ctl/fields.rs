@@ -104,6 +104,8 @@ pub fn to_term(fields: &[Field]) -> String {
 fn term(kind: Option<&Kind>) -> String {
     match kind {
         None => "undefined".into(),
+        // To Erlang, empty text is the empty list.
+        Some(Kind::Text(text)) if text.is_empty() => "[]".into(),
         Some(Kind::Table(table)) => to_term(&table.fields),
         Some(Kind::Array(array)) => list(array.values.iter().map(|value| term(value.kind.as_ref()))),
         Some(_) => to_json(kind).to_string(),
@@ -153,6 +155,7 @@ mod tests {
     #[test]
     fn tables_print_sorted_as_rabbitmqctl_prints_them() {
         let fields = table(&["z=true", "n=1", "k=text", r#"t={"x":2}"#]);
+        assert_eq!(to_term(&table(&["e=", r#"a=[1,"x"]"#])), r#"[{"a",[1,"x"]},{"e",[]}]"#);
         assert_eq!(to_term(&fields), r#"[{"k","text"},{"n",1},{"t",[{"x",2}]},{"z",true}]"#);
         assert_eq!(
             to_triples(&fields).to_string(),

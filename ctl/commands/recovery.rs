@@ -104,8 +104,8 @@ async fn transfer(ctx: &Context, from_queue: String, to_queue: Option<String>, s
     let request =
         MoveRequest { vhost, from_queue: from_queue.clone(), to_queue, count, reason, headers, rate, dry_run };
 
-    let mut reports = ctx.client.messages().r#move(request).await?.into_inner();
     let mut interrupted = pin!(input::interruption()?);
+    let mut reports = ctx.client.messages().r#move(request).await?.into_inner();
     let bar = ctx.out.progress("{wide_bar} {human_pos}/{human_len} examined, {eta} left");
     let mut latest = MoveProgress::default();
     let ending = loop {
@@ -125,12 +125,10 @@ async fn transfer(ctx: &Context, from_queue: String, to_queue: Option<String>, s
     };
     drop((reports, bar));
 
-    if ending.is_ok() || !latest.moved.is_empty() {
-        summarize(ctx, &latest, dry_run)?;
-    }
+    let printed = if ending.is_ok() || !latest.moved.is_empty() { summarize(ctx, &latest, dry_run) } else { Ok(()) };
     ending?;
     match latest.stranded.iter().map(|stranded| stranded.count).sum() {
-        0 => Ok(()),
+        0 => printed,
         left => Err(Error::new(Exit::Unavailable, format!("{} cannot leave '{from_queue}'", counted(left, "message")))),
     }
 }

@@ -195,7 +195,7 @@ impl Command {
                 let routes = topology.route(RouteRequest { vhost, exchange, routing_key: key, headers }).await?;
                 let queues: Vec<_> = routes.into_inner().queues.into_iter().map(Destination).collect();
                 let verdict = if queues.is_empty() { Err(Error::new(Exit::Findings, nowhere)) } else { Ok(()) };
-                View::default().print(ctx.out, queues).and(verdict)?;
+                verdict.and(View::default().print(ctx.out, queues))?;
             }
             Self::CheckTopology(reach) => check(ctx, &reach).await?,
         }
@@ -206,15 +206,9 @@ impl Command {
 async fn check(ctx: &Context, reach: &Reach) -> Result {
     let findings = collect(ctx.client.topology().check(reach.scope(ctx)).await, |batch| batch.rows).await?;
     let count = findings.len() as u64;
-    if count > 0 || ctx.out.format == Format::Json {
-        match reach.widen(View::default()).print(ctx.out, findings) {
-            // The exit code must tell of the findings even if nobody reads them all.
-            Err(Error::ClosedPipe) => {}
-            printed => printed?,
-        }
+    if count == 0 && ctx.out.format != Format::Json {
+        return ctx.out.note("No problems found");
     }
-    match count {
-        0 => ctx.out.note("No problems found"),
-        _ => Err(Error::new(Exit::Findings, format!("found {}", counted(count, "problem")))),
-    }
+    let printed = reach.widen(View::default()).print(ctx.out, findings);
+    if count > 0 { Err(Error::new(Exit::Findings, format!("found {}", counted(count, "problem")))) } else { printed }
 }

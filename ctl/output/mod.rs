@@ -63,7 +63,11 @@ impl Output {
         if self.quiet || matches!(self.format, Format::Json | Format::Csv) {
             return Ok(());
         }
-        writeln!(io::stdout(), "{line}").map_err(Error::writing)
+        match writeln!(io::stdout(), "{line}").map_err(Error::writing) {
+            // A closed pipe ends a command with success, which must not happen before it has made its change.
+            Err(Error::ClosedPipe) => Ok(()),
+            written => written,
+        }
     }
 
     /// Says how it went: in words, or as `facts` to a script that asked for JSON or CSV.
