@@ -12,6 +12,7 @@ mod manual;
 mod names;
 mod options;
 mod output;
+mod perf;
 
 use std::{env, process::ExitCode};
 

@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use clap::Subcommand;
 
-use crate::{context::Context, error::Result, options::Options};
+use crate::{context::Context, error::Result, options::Options, perf};
 
 /// The text of a command's `after_help`.
 macro_rules! examples {
@@ -66,6 +66,8 @@ pub enum Command {
     Policies(policies::Command),
     #[command(flatten)]
     Definitions(definitions::Command),
+    #[command(flatten)]
+    Perf(perf::Command),
 }
 
 type HasCommand = fn(&str) -> bool;
@@ -86,13 +88,14 @@ pub const FAMILIES: &[(&str, &[HasCommand])] = &[
     ("Users and permissions", &[users::Command::has_subcommand, permissions::Command::has_subcommand]),
     ("Vhosts and limits", &[vhosts::Command::has_subcommand, limits::Command::has_subcommand]),
     ("Policies and definitions", &[policies::Command::has_subcommand, definitions::Command::has_subcommand]),
+    ("Measuring", &[perf::Command::has_subcommand]),
 ];
 
 impl Command {
     /// When to cut the command off. Those that wait by design watch `--timeout` themselves, to end in good order.
     pub fn time_limit(&self, options: &Options) -> Duration {
         match self {
-            Self::Lifecycle(_) | Self::Consume(_) => Duration::MAX,
+            Self::Lifecycle(_) | Self::Consume(_) | Self::Perf(_) => Duration::MAX,
             _ => options.timeout.unwrap_or(Duration::MAX),
         }
     }
@@ -101,6 +104,7 @@ impl Command {
         let connect = || Context::connect(options);
         match self {
             Self::Lifecycle(command) => command.run(options).await,
+            Self::Perf(command) => command.run(options).await,
             Self::Consume(command) => command.run(&connect().await?, options.timeout).await,
             Self::Node(command) => command.run(&connect().await?).await,
             Self::Declare(command) => command.run(&connect().await?).await,
