@@ -1,0 +1,1 @@
+"""Starts brokers, drives `ctl perf` against them and reports the figures."""

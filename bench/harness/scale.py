@@ -1,0 +1,166 @@
+"""The group `scale`: Leveret alone, against absolute limits. Each check is given a fresh broker."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from .brokers import Node
+from .perf import perf, started
+from .process import Failure, cpu_seconds, milliseconds
+from .rows import BACKLOG, SETTLE_SECONDS
+
+QUIET_QUEUE = "--workload p99-us --rate 1000 --warmup 0s"
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    value: float
+    unit: str
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        return None if self.at_most is None else self.value <= self.at_most
+
+
+Check = Callable[[Node], Iterator[Figure]]
+
+
+def deep_backlog(node: Node) -> Iterator[Figure]:
+    resident, restart = [], []
+    for millions in (2, 20):
+        backlog = f"{BACKLOG} --count {millions * 1_000_000}"
+        node.reset()
+        perf(node, f"{backlog} --phase fill")
+        time.sleep(SETTLE_SECONDS)
+        resident.append(node.resident_mb())
+        restart.append(node.restart_ms())
+        yield Figure(f"resident with {millions}M messages", resident[-1], "MB")
+        yield Figure(f"restart with {millions}M", restart[-1], "ms")
+        yield Figure(
+            f"drain of {millions}M, in order", perf(node, f"{backlog} --phase drain")[0]["per_second"], "msg/s"
+        )
+    yield Figure("resident, 20M against 2M", resident[1] / resident[0], "×", 1.5)
+    yield Figure("restart, 20M against 2M", restart[1] / restart[0], "×", 1.5)
+
+
+def watermark_flood(node: Node) -> Iterator[Figure]:
+    flood = "--name flood --size 1000 --count 5000000 --queues 2000 --publishers 50 --ack each --prefetch 100"
+    node.ctl("set_vm_memory_high_watermark", "absolute", "200MB")
+    yield Figure("5 GB into 2,000 queues", perf(node, f"{flood} --phase fill")[0]["per_second"], "msg/s")
+    yield Figure("peak resident while filling", node.peak_mb(), "MB", 250)
+    yield Figure("drain, nothing lost", perf(node, f"{flood} --phase drain")[0]["per_second"], "msg/s")
+    yield Figure("peak resident after draining", node.peak_mb(), "MB", 250)
+
+
+def import_queues(node: Node) -> float:
+    """Imports 10,000 queues with 50,000 bindings, and returns the milliseconds that it took."""
+    names = [f"imported.{number}" for number in range(10_000)]
+    common = {"vhost": "/", "arguments": {}}
+    binding = {**common, "source": "amq.topic", "destination_type": "queue"}
+    definitions = {
+        "queues": [{**common, "name": name, "durable": True, "auto_delete": False} for name in names],
+        "bindings": [
+            {**binding, "destination": name, "routing_key": f"{name}.{n}.*"} for name in names for n in range(5)
+        ],
+    }
+    text = json.dumps(definitions)
+    took_ms = milliseconds(lambda: node.ctl("import_definitions", stdin=text))
+    if (found := len(node.depths())) != len(names):
+        raise Failure(f"{found} of {len(names)} queues were imported")
+    return took_ms
+
+
+def definitions(node: Node) -> Iterator[Figure]:
+    yield Figure("import of 10,000 queues with 50,000 bindings", import_queues(node), "ms", 2000)
+    yield Figure("list_queues", milliseconds(lambda: node.ctl("list_queues")), "ms", 100)
+    yield Figure("list_bindings", milliseconds(lambda: node.ctl("list_bindings")), "ms")
+    with started(node, f"{QUIET_QUEUE} --duration 3s") as publishing:
+        time.sleep(1)
+        policy = ("set_policy", "all", ".*", '{"max-length": 1000000}', "--apply-to", "queues")
+        yield Figure("a policy over all of them", milliseconds(lambda: node.ctl(*policy)), "ms")
+        yield Figure("a publisher's p99 meanwhile", publishing.runs()[0]["latency"]["p99_us"] / 1000, "ms", 5)
+
+
+def deadlines(kind: str, node: Node) -> Iterator[Figure]:
+    lead_seconds, watched_seconds, due_rate = 90, 20, 20_000
+    pending = f"--workload {kind} --name pending --due-after {lead_seconds}s --due-rate {due_rate}"
+    first_due = time.monotonic() + lead_seconds
+    perf(node, f"{pending} --phase fill --count 10000000")
+    time.sleep(SETTLE_SECONDS)
+    yield Figure("resident with 10M pending", node.resident_mb(), "MB", 300)
+    yield Figure("restart", node.restart_ms(), "ms", 2000)
+    if (spare := first_due - time.monotonic()) < 1:
+        raise Failure(f"filling and restarting took over {lead_seconds} s, so messages came due unwatched")
+    (run,) = perf(node, f"{pending} --phase drain --warmup 0s --duration {spare + watched_seconds:.0f}s")
+    if run["count"] < 0.9 * due_rate * watched_seconds:
+        raise Failure(f"only {run['count']} messages arrived in {watched_seconds} s")
+    yield Figure("p99 lateness at 20,000/s", run["latency"]["p99_us"] / 1000, "ms", 20)
+    yield Figure("early", run["latency"]["early"], "messages", 0)
+    yield Figure("peak resident meanwhile", node.peak_mb(), "MB", 300)
+
+
+def replay(node: Node) -> Iterator[Figure]:
+    count = 1_000_000
+    letters = f"--workload backlog --name work --count {count}"
+    node.ctl("declare", "queue", "dead")
+    expire = {"message-ttl": 0, "dead-letter-exchange": "", "dead-letter-routing-key": "dead"}
+    node.ctl("set_policy", "expire", "^perf-work", json.dumps(expire), "--apply-to", "queues")
+    perf(node, f"{letters} --phase fill")
+    deadline = time.monotonic() + 60
+    while (dead := node.depths()["dead"]) != count:
+        if time.monotonic() > deadline:
+            raise Failure(f"{dead} of {count} messages were dead-lettered")
+        time.sleep(0.1)
+    node.ctl("clear_policy", "expire")
+    node.restart_ms()  # so that the peak is the replay's own
+    yield Figure("replay of 1M dead letters", milliseconds(lambda: node.ctl("replay", "dead")), "ms", 3000)
+    yield Figure("peak resident meanwhile", node.peak_mb(), "MB")
+    perf(node, f"{letters} --phase drain")
+
+
+def quiet_p99(node: Node, beside: str, seconds: float) -> Figure:
+    (run,) = perf(node, f"{QUIET_QUEUE} --duration {seconds:.0f}s")
+    return Figure(f"a quiet queue's p99 beside {beside}", run["latency"]["p99_us"] / 1000, "ms", 5)
+
+
+def fairness(node: Node) -> Iterator[Figure]:
+    # Persistent messages that stay in a backlog force the journal to be cut, and so checkpoints.
+    for beside, flood in {"a flood": "small", "checkpoints": "behind-backlog"}.items():
+        with started(node, f"--workload {flood} --warmup 0s --duration 8s") as load:
+            time.sleep(2)
+            yield quiet_p99(node, beside, 5)
+            load.runs()
+    lead_seconds = 20
+    expiring = f"--workload mixed-ttl --name expiring --count 2000000 --due-after {lead_seconds}s --due-rate 2000000"
+    first_due = time.monotonic() + lead_seconds
+    perf(node, f"{expiring} --phase fill")
+    if (spare := first_due - time.monotonic()) < 0:
+        raise Failure(f"filling took over {lead_seconds} s, so the expiry began unwatched")
+    time.sleep(spare)
+    yield quiet_p99(node, "the expiry of 2M in a second", 2)
+    perf(node, f"{expiring} --phase drain")
+
+
+def idle_cpu(node: Node) -> Iterator[Figure]:
+    seconds = 20
+    import_queues(node)
+    time.sleep(SETTLE_SECONDS)
+    before = cpu_seconds(node.pid)
+    time.sleep(seconds)
+    yield Figure("idle with 10,000 queues", (cpu_seconds(node.pid) - before) / seconds * 100, "% of a core", 0.5)
+
+
+SCALE: dict[str, Check] = {
+    "deep-backlog": deep_backlog,
+    "watermark-flood": watermark_flood,
+    "definitions": definitions,
+    "delayed": partial(deadlines, "delayed"),
+    "mixed-ttl": partial(deadlines, "mixed-ttl"),
+    "replay": replay,
+    "fairness": fairness,
+    "idle-cpu": idle_cpu,
+}
