@@ -111,12 +111,16 @@ impl Reader {
         Ok(())
     }
 
-    /// The next whole frame that has been read.
+    /// Shows each whole frame that has been read to `visit`.
     #[inline(always)]
-    pub fn buffered(&mut self) -> Result<Option<Frame<'_>>> {
-        let Some((frame, len)) = Frame::parse(&self.buffer[self.start..self.end], FRAME_MAX)? else { return Ok(None) };
-        self.start += len;
-        Ok(Some(frame))
+    pub fn drain(&mut self, mut visit: impl FnMut(Frame<'_>) -> Result<()>) -> Result<()> {
+        let mut unread = &self.buffer[self.start..self.end];
+        while let Some((frame, len)) = Frame::parse(unread, FRAME_MAX)? {
+            visit(frame)?;
+            unread = &unread[len..];
+        }
+        self.start = self.end - unread.len();
+        Ok(())
     }
 
     /// Waits for a frame of this kind, passing over others, and returns its payload.
@@ -138,13 +142,13 @@ impl Reader {
 
     async fn next_where(&mut self, wanted: impl Fn(Frame<'_>) -> bool) -> Result<&[u8]> {
         loop {
-            match self.buffered()? {
-                Some(frame) if wanted(frame) => {
-                    let len = frame.payload.len();
-                    return Ok(&self.buffer[self.start - 1 - len..][..len]);
-                }
-                Some(_) => {}
-                None => self.fill().await?,
+            let Some((frame, len)) = Frame::parse(&self.buffer[self.start..self.end], FRAME_MAX)? else {
+                self.fill().await?;
+                continue;
+            };
+            self.start += len;
+            if wanted(frame) {
+                return Ok(&self.buffer[self.start - len..][frame::HEAD_LEN..len - 1]);
             }
         }
     }

@@ -87,13 +87,14 @@ impl Consumer {
     }
 
     /// Checks and settles all that has been read.
+    #[inline(never)]
     fn receive(&mut self, reader: &mut Reader, writer: &mut Writer) -> Result<()> {
         let tally = Rc::clone(&self.tally);
         let shape = &tally.topology.shape;
         let (mut ledger, mut latencies) = (tally.ledger.borrow_mut(), tally.latencies.borrow_mut());
         let arrived_ns = shape.is_timed().then(now_ns);
         let mut delivered = 0;
-        while let Some(frame) = reader.buffered()? {
+        reader.drain(|frame| {
             let whole = match frame.kind {
                 FrameKind::Method => self.on_method(frame.payload, writer).map(|()| false)?,
                 FrameKind::Header => {
@@ -110,7 +111,8 @@ impl Consumer {
                 }
                 delivered += 1;
             }
-        }
+            Ok(())
+        })?;
         tally.delivered(delivered);
         Ok(())
     }
@@ -120,24 +122,20 @@ impl Consumer {
         if self.incoming.body_left > 0 {
             return Err(Error::Unexpected("method in the middle of a message"));
         }
-        let (subscription, tag, redelivered) = match Method::parse(payload)? {
-            Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, .. } => {
-                let known = consumer_tag.parse().ok().filter(|&index: &usize| index < self.subscriptions.len());
-                let Some(subscription) = known else { return Err(Error::Unexpected("consumer tag")) };
-                (subscription, delivery_tag, redelivered)
-            }
-            Method::BasicGetOk { delivery_tag, redelivered, .. } => {
-                self.found_empty = 0;
-                (self.polled, delivery_tag, redelivered)
-            }
-            other => return self.on_reply(other, writer),
-        };
-        self.incoming = Delivery { subscription, tag, redelivered, ..Delivery::default() };
+        match Delivery::announced_by(payload) {
+            Some(delivery) if delivery.subscription < self.subscriptions.len() => self.incoming = delivery,
+            _ => self.on_reply(payload, writer)?,
+        }
         Ok(())
     }
 
-    fn on_reply(&mut self, reply: Method<'_>, writer: &mut Writer) -> Result<()> {
-        match reply {
+    #[inline(never)]
+    fn on_reply(&mut self, payload: &[u8], writer: &mut Writer) -> Result<()> {
+        match Method::parse(payload)? {
+            Method::BasicGetOk { delivery_tag: tag, redelivered, .. } => {
+                self.found_empty = 0;
+                self.incoming = Delivery { subscription: self.polled, tag, redelivered, ..Delivery::default() };
+            }
             Method::BasicQosOk => self.subscribe_more(writer),
             Method::BasicGetEmpty => {
                 self.found_empty += 1;
@@ -224,8 +222,19 @@ impl Consumer {
     }
 }
 
-/// Both methods return whether the message is now whole.
 impl Delivery {
+    /// Reads just the start of a basic.deliver. Decoding all of it would be a seventh of the generator's work.
+    #[inline(always)]
+    fn announced_by(method: &[u8]) -> Option<Self> {
+        let (&[0, 60, 0, 60, tag_len], rest) = method.split_first_chunk()? else { return None };
+        let (consumer_tag, rest) = rest.split_at_checked(tag_len.into())?;
+        let &[tag @ .., flags] = rest.first_chunk::<9>()?;
+        let append = |number: usize, digit: &u8| number.wrapping_mul(10).wrapping_add(digit.wrapping_sub(b'0').into());
+        let subscription = consumer_tag.iter().fold(0, append);
+        Some(Self { subscription, tag: u64::from_be_bytes(tag), redelivered: flags & 1 == 1, ..Self::default() })
+    }
+
+    /// Like `on_body`, returns whether the message is now whole.
     #[inline(always)]
     fn on_header(&mut self, payload: &[u8], size: usize) -> Result<bool, Fault> {
         let header = ContentHeader::parse(payload).map_err(|_| Fault::Foreign)?;

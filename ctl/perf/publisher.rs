@@ -153,9 +153,9 @@ impl Flow {
         let mut acked = Seen::default();
         loop {
             reader.fill().await?;
-            while let Some(frame) = reader.buffered()? {
+            reader.drain(|frame| {
                 if frame.kind != FrameKind::Method {
-                    continue;
+                    return Ok(());
                 }
                 let sent = self.sent.get();
                 match Method::parse(frame.payload)? {
@@ -171,7 +171,8 @@ impl Flow {
                     Method::ConnectionUnblocked => *self.tally.blocked.borrow_mut() = None,
                     other => return Err(Error::unexpected(other)),
                 }
-            }
+                Ok(())
+            })?;
             let newly = acked.count() - self.confirmed.replace(acked.count());
             if self.tally.phase == Some(Phase::Fill) {
                 add(&self.tally.done, newly);

@@ -145,3 +145,30 @@ fn write_decimal(mut number: u64, digits: &mut [u8]) {
         number /= 10;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use leveret::amqp::wire::{ContentHeader, Frame};
+
+    use super::super::options::Shape;
+    use super::*;
+
+    #[test]
+    fn deadlines_are_patched_into_valid_properties() {
+        for (due, delay, expiration) in [(Due::Delay, Some(1234), None), (Due::Ttl, None, Some(&b"000000001234"[..]))] {
+            let topology = Topology::new(None, Shape { due: Some(due), headers: true, ..Shape::default() });
+            let mut ring = Ring::new(&topology, 0, 1, 0);
+            let bytes = ring.take(1, || Arrival { after_ms: 1234, at_ns: 99 })[0].to_vec();
+            let mut unread = &bytes[..];
+            let [_, header, body] = [(); 3].map(|()| {
+                let (frame, len) = Frame::parse(unread, 0).unwrap().unwrap();
+                unread = &unread[len..];
+                frame.payload
+            });
+            let properties = Properties::parse(ContentHeader::parse(header).unwrap().properties).unwrap();
+            assert_eq!(properties.header("x-delay").and_then(|value| value.as_i64()), delay);
+            assert_eq!(properties.expiration, expiration);
+            assert_eq!(body, 99u128.to_be_bytes());
+        }
+    }
+}
