@@ -59,6 +59,14 @@ class Node(Endpoint, ABC):
     @abstractmethod
     def ctl(self, *args: object, stdin: str = "") -> str: ...
 
+    def await_tls(self) -> None:
+        """RabbitMQ opens this port after the plain one."""
+        deadline = time.monotonic() + 10
+        while not _listening(self.tls_port):
+            if time.monotonic() > deadline:
+                raise Failure("the TLS port did not open")
+            time.sleep(0.05)
+
     def resident_mb(self) -> float:
         return memory_mb(self.pid, "VmRSS")
 

@@ -136,6 +136,7 @@ def tls(node: Node, timing: Timing) -> list[Sample]:
         address = f"127.0.0.1:{node.tls_port}"
         files = [f"ssl_options.certfile = {cert}", f"ssl_options.keyfile = {key}"]
         node.reset(f"listeners.ssl.default = {address}", *files)
+        node.await_tls()
         return rates(perf(node, f"--workload 1k-acked {timing.flags} --url amqps://{address}?cacertfile={cert}"))
 
 

@@ -48,7 +48,8 @@ def deep_backlog(node: Node) -> Iterator[Figure]:
 
 
 def watermark_flood(node: Node) -> Iterator[Figure]:
-    flood = "--name flood --size 1000 --count 5000000 --queues 2000 --publishers 50 --ack each --prefetch 100"
+    flood = "--name flood --size 1000 --count 5000000 --queues 2000 --publishers 50"
+    flood += " --consumer-connections 50 --ack each --prefetch 100"
     node.ctl("set_vm_memory_high_watermark", "absolute", "200MB")
     yield Figure("5 GB into 2,000 queues", perf(node, f"{flood} --phase fill")[0]["per_second"], "msg/s")
     yield Figure("peak resident while filling", node.peak_mb(), "MB", 250)
