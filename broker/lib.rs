@@ -4,9 +4,11 @@ pub mod control;
 
 pub mod access;
 pub mod amqp;
+pub mod clock;
 pub mod config;
 pub mod logging;
 pub mod policy;
 pub mod queue;
 pub mod routing;
+pub mod store;
 pub mod tls;

@@ -1,0 +1,274 @@
+//! Messages packed back to back, in the one format that memory, the journal and segments share.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::clock::{Micros, NEVER};
+
+/// From this size a body is shared between queues and sockets rather than copied.
+pub const LARGE_BODY: usize = 32 << 10;
+
+/// Persistence, priority, hops, the lengths of exchange and routing key, and the time of publishing.
+const FIXED_LEN: usize = 13;
+
+/// All of a message but its body.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Envelope<'a> {
+    pub persistent: bool,
+    pub priority: u8,
+    /// Deaths in a row that no client had a hand in, which is what makes a dead-letter cycle.
+    pub hops: u8,
+    pub published_at: Micros,
+    /// At most 255 bytes, as is the routing key.
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+    /// AMQP's property flags and values, as they arrived.
+    pub properties: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Body<'a> {
+    Borrowed(&'a [u8]),
+    Shared(&'a Bytes),
+}
+
+impl<'a> Body<'a> {
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    pub envelope: Envelope<'a>,
+    pub body: Body<'a>,
+}
+
+/// What a queue needs to know of a message without looking at it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry {
+    /// Where the record ends among the packed bytes.
+    pub(super) end: u32,
+    pub body_len: u32,
+    /// In a block, when the message expires or comes due. On its way to a queue, how long after arriving.
+    pub deadline: Micros,
+}
+
+impl Entry {
+    #[inline]
+    pub(super) fn is_large(&self) -> bool {
+        self.body_len as usize >= LARGE_BODY
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    pub(super) entries: Vec<Entry>,
+    /// Envelopes, each followed by its body unless that is large.
+    pub(super) packed: Vec<u8>,
+    /// How many packed bytes are left out at the front, when only part of a block was read.
+    pub(super) skipped: u32,
+    /// Large bodies, by ascending index.
+    pub(super) large: Vec<(u32, Bytes)>,
+    pub(super) large_len: usize,
+}
+
+impl Records {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The bytes of all envelopes and bodies.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.packed.len() + self.large_len
+    }
+
+    /// The memory held, counting each shared body in full.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        self.packed.capacity() + self.entries.capacity() * size_of::<Entry>() + self.large_len
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.packed.clear();
+        self.large.clear();
+        self.large_len = 0;
+    }
+
+    #[inline]
+    pub fn push(&mut self, envelope: &Envelope, body: Body, deadline: Micros) {
+        let Envelope { persistent, priority, hops, published_at, exchange, routing_key, properties } = *envelope;
+        debug_assert!(exchange.len() <= 255 && routing_key.len() <= 255);
+        let mut fixed = [0; FIXED_LEN];
+        fixed[..5].copy_from_slice(&[persistent.into(), priority, hops, exchange.len() as u8, routing_key.len() as u8]);
+        fixed[5..].copy_from_slice(&published_at.to_le_bytes());
+        self.packed.extend_from_slice(&fixed);
+        self.packed.extend_from_slice(exchange);
+        self.packed.extend_from_slice(routing_key);
+        self.packed.extend_from_slice(properties);
+        self.finish_record(body, deadline);
+    }
+
+    #[inline]
+    pub(super) fn finish_record(&mut self, body: Body, deadline: Micros) {
+        let bytes = body.bytes();
+        match body {
+            _ if bytes.len() < LARGE_BODY => self.packed.extend_from_slice(bytes),
+            Body::Borrowed(_) => self.keep_large(self.len(), Bytes::copy_from_slice(bytes)),
+            Body::Shared(shared) => self.keep_large(self.len(), shared.clone()),
+        }
+        self.entries.push(Entry { end: self.packed.len() as u32, body_len: bytes.len() as u32, deadline });
+    }
+
+    pub(super) fn keep_large(&mut self, index: usize, body: Bytes) {
+        self.large_len += body.len();
+        self.large.push((index as u32, body));
+    }
+
+    /// Holds the place of a message that is not there, so that the others keep their indexes.
+    pub fn push_gap(&mut self) {
+        self.finish_record(Body::Borrowed(&[]), NEVER);
+    }
+
+    /// Copies a run of records in one piece. `deadline` maps each one's deadline.
+    #[inline]
+    pub fn extend(&mut self, source: &Records, range: Range<usize>, deadline: impl Fn(Micros) -> Micros) {
+        let (first, start) = (self.len(), source.start(range.start));
+        let shift = (self.packed.len() as u32).wrapping_sub(start);
+        self.packed.extend_from_slice(source.bytes(start..source.start(range.end)));
+        let moved =
+            |entry: &Entry| Entry { end: entry.end.wrapping_add(shift), deadline: deadline(entry.deadline), ..*entry };
+        self.entries.extend(source.entries[range.clone()].iter().map(moved));
+        for (index, body) in source.large_in(range.clone()) {
+            self.keep_large(first + *index as usize - range.start, body.clone());
+        }
+    }
+
+    /// How many records from the start of `range` it takes to reach `size` bytes, or all of them.
+    pub fn count_to_fill(&self, range: Range<usize>, size: usize) -> usize {
+        let start = self.start(range.start);
+        if self.large_in(range.clone()).is_empty() {
+            let below = self.entries[range.clone()].partition_point(|entry| ((entry.end - start) as usize) < size);
+            return range.len().min(below + 1);
+        }
+        let mut large = 0;
+        let fills = |entry: &Entry| {
+            large += if entry.is_large() { entry.body_len as usize } else { 0 };
+            (entry.end - start) as usize + large >= size
+        };
+        self.entries[range.clone()].iter().position(fills).map_or(range.len(), |last| last + 1)
+    }
+
+    /// A copy with gaps in place of the records that `keep` turns down.
+    pub fn retaining(&self, keep: impl Fn(usize) -> bool) -> Records {
+        let mut kept = Records::default();
+        for index in 0..self.len() {
+            match keep(index) {
+                true => kept.extend(self, index..index + 1, |deadline| deadline),
+                false => kept.push_gap(),
+            }
+        }
+        kept
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Message<'_> {
+        let (head, body) = self.parts(index);
+        let (fixed, rest) = head.split_first_chunk::<FIXED_LEN>().expect("a gap is never looked at");
+        let [persistent, priority, hops, exchange_len, key_len, published_at @ ..] = *fixed;
+        let (exchange, rest) = rest.split_at(exchange_len.into());
+        let (routing_key, properties) = rest.split_at(key_len.into());
+        let (persistent, published_at) = (persistent != 0, u64::from_le_bytes(published_at));
+        Message {
+            envelope: Envelope { persistent, priority, hops, published_at, exchange, routing_key, properties },
+            body,
+        }
+    }
+
+    /// The persistence and priority of a message: all that decides where in a queue it goes.
+    #[inline]
+    pub fn class(&self, index: usize) -> (bool, u8) {
+        let at = (self.start(index) - self.skipped) as usize;
+        (self.packed[at] != 0, self.packed[at + 1])
+    }
+
+    /// The encoded envelope, and the body.
+    #[inline]
+    pub(super) fn parts(&self, index: usize) -> (&[u8], Body<'_>) {
+        let entry = &self.entries[index];
+        let record = self.bytes(self.start(index)..entry.end);
+        if entry.is_large() {
+            return (record, Body::Shared(&self.large_in(index..index + 1)[0].1));
+        }
+        let (head, body) = record.split_at(record.len() - entry.body_len as usize);
+        (head, Body::Borrowed(body))
+    }
+
+    #[inline]
+    pub(super) fn start(&self, index: usize) -> u32 {
+        index.checked_sub(1).map_or(0, |previous| self.entries[previous].end)
+    }
+
+    #[inline]
+    fn bytes(&self, span: Range<u32>) -> &[u8] {
+        &self.packed[(span.start - self.skipped) as usize..(span.end - self.skipped) as usize]
+    }
+
+    #[inline]
+    fn large_in(&self, range: Range<usize>) -> &[(u32, Bytes)] {
+        let position = |bound: usize| self.large.partition_point(|(index, _)| (*index as usize) < bound);
+        &self.large[position(range.start)..position(range.end)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_run_of_records_survives_being_copied() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let sizes = [0, 1, 300, LARGE_BODY - 1, LARGE_BODY];
+            let bodies: Vec<_> = (0..12).map(|n| vec![n; random.choice(sizes).unwrap()]).collect();
+            let envelope = |n: usize| Envelope {
+                persistent: n.is_multiple_of(2),
+                priority: n as u8,
+                routing_key: &b"abcdefghijkl"[..n],
+                properties: b"\0\0",
+                ..Envelope::default()
+            };
+            let mut source = Records::default();
+            for (n, body) in bodies.iter().enumerate() {
+                source.push(&envelope(n), Body::Borrowed(body), n as u64);
+            }
+            let (start, end) = (random.usize(0..6), random.usize(6..=12));
+            let mut copy = Records::default();
+            copy.push_gap();
+            copy.extend(&source, start..end, |deadline| deadline + 100);
+            for (index, n) in (1..).zip(start..end) {
+                let message = copy.get(index);
+                assert_eq!((message.envelope, message.body.bytes()), (envelope(n), &bodies[n][..]), "seed {seed}");
+                assert_eq!((copy.entries()[index].deadline, copy.class(index).1), (n as u64 + 100, n as u8));
+            }
+        }
+    }
+}
