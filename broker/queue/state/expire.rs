@@ -1,0 +1,145 @@
+//! Deadlines, and the messages that must leave for another queue.
+//!
+//! Expiry, delay and retry are one mechanism. Each block knows its earliest deadline, and the backlog keeps blocks
+//! in that order. When one is due it is *swept*: its deadlines are looked through, and its next one found. A block
+//! on disk has its deadlines in its directory, so a sweep reads no message that stays.
+
+use super::State;
+use crate::clock::{Micros, NEVER};
+use crate::queue::block::Contents;
+use crate::queue::death::DeathReason;
+use crate::store::{BlockId, Entry, Extent, Run};
+
+/// Bounds the time for which a sweep holds the queue's lock, and a move its memory.
+const BLOCKS_AT_ONCE: usize = 32;
+const MOVE_BYTES: u64 = 512 << 10;
+const MOVE_MESSAGES: u32 = 2048;
+/// Past this many, sweeps wait for the moves to catch up.
+const MOST_DEPARTING: u64 = 16 << 10;
+/// A queue whose deadlines are this far overdue slows its publishers.
+const MOST_LATENESS: Micros = 50_000;
+
+/// Taken messages to be dead-lettered or released.
+pub struct Departure {
+    pub run: Run,
+    pub reason: DeathReason,
+    /// Those of the run that are durable here, and so must be wherever they go.
+    pub durable: u64,
+    pub contents: Contents,
+}
+
+impl State {
+    /// Sends taken messages on their way, or drops them if they have nowhere to go.
+    #[inline]
+    pub(super) fn depart(&mut self, run: Run, reason: DeathReason) {
+        self.counters.died[reason as usize] += u64::from(run.count());
+        if self.settings.dead_letter.is_none() && !self.holds_delayed {
+            return self.settle(run);
+        }
+        self.departing_count += u64::from(run.count());
+        if !self.departing.back_mut().is_some_and(|(last, why)| *why == reason && last.absorb(run)) {
+            self.departing.push_back((run, reason));
+        }
+    }
+
+    /// Expires messages that arrived just now with a TTL of zero, and found no consumer.
+    #[inline]
+    pub(super) fn expire_newborn(&mut self) {
+        while self.backlog.next_due() == self.now && !self.holds_delayed {
+            let next = self.backlog.by_due().next();
+            if !next.is_some_and(|(_, id)| self.sweep_resident(id, self.now)) {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn sweep_resident(&mut self, id: BlockId, horizon: Micros) -> bool {
+        self.sweep(horizon, [(id, None)]) > 0
+    }
+
+    /// The next blocks to sweep, with the extents of those on disk, and the horizon to sweep them to. That stops
+    /// at the first block left out, so that messages leave in the order of their deadlines.
+    pub(in crate::queue) fn due_blocks(&self) -> (Micros, Vec<(BlockId, Option<Extent>)>) {
+        let mut due =
+            self.backlog.by_due().take_while(|(due, _)| *due <= self.now && self.departing_count < MOST_DEPARTING);
+        let on_disk = |id| self.backlog.get(id).filter(|block| block.records().is_none())?.extent().cloned();
+        let blocks = due.by_ref().take(BLOCKS_AT_ONCE).map(|(_, id)| (id, on_disk(id))).collect();
+        (due.next().map_or(self.now, |(due, _)| due), blocks)
+    }
+
+    /// Sweeps blocks, each with its entries if it is not in memory. Returns how many it could sweep.
+    pub(in crate::queue) fn sweep<'a>(
+        &mut self,
+        horizon: Micros,
+        blocks: impl IntoIterator<Item = (BlockId, Option<&'a [Entry]>)>,
+    ) -> usize {
+        let (mut expired, mut swept) = (Vec::new(), 0);
+        for (id, entries) in blocks {
+            self.backlog.edit(id, |block| {
+                let records = block.records().cloned();
+                if let Some(entries) = records.as_ref().map(|records| records.entries()).or(entries) {
+                    block.sweep(id, entries, horizon, &mut expired);
+                    swept += 1;
+                }
+            });
+        }
+        expired.sort_unstable();
+        let mut singles = expired.into_iter().map(|(_, block, index)| Run::single(block, index.into())).peekable();
+        while let Some(mut run) = singles.next() {
+            while singles.next_if(|next| run.absorb(*next)).is_some() {}
+            self.depart(run, DeathReason::Expired);
+        }
+        swept
+    }
+
+    /// Takes the next batch to move off the list.
+    pub fn next_departures(&mut self) -> Vec<Departure> {
+        let mut batch = Vec::<Departure>::new();
+        let (mut bytes, mut messages, mut reads) = (0, 0, 0);
+        while bytes < MOVE_BYTES
+            && messages < MOVE_MESSAGES
+            && reads < 2 * BLOCKS_AT_ONCE
+            && let Some((listed, reason)) = self.departing.pop_front()
+        {
+            let block = self.backlog.get(listed.block);
+            let word = block.map(|block| block.word(listed.word)).unwrap_or_default();
+            let run = listed.with_mask(listed.mask & word.live);
+            self.departing_count -= u64::from(listed.count() - run.count());
+            let Some(block) = block.filter(|_| run.mask != 0) else { continue };
+            (bytes, messages) = (bytes + u64::from(block.bytes_of(run)), messages + run.count());
+            reads +=
+                usize::from(block.records().is_none() && batch.last().is_none_or(|last| last.run.block != run.block));
+            batch.push(Departure { run, reason, durable: word.durable, contents: block.contents() });
+        }
+        batch
+    }
+
+    /// Lists again a batch that cannot be moved yet.
+    pub fn postpone(&mut self, batch: &[Departure]) {
+        batch.iter().rev().filter(|_| !self.deleted).for_each(|one| self.departing.push_front((one.run, one.reason)));
+    }
+
+    /// Notes that a batch has been dealt with.
+    pub fn departed(&mut self, batch: &[Departure]) {
+        let count: u32 = batch.iter().map(|one| one.run.count()).sum();
+        self.departing_count = self.departing_count.saturating_sub(count.into());
+    }
+
+    #[inline]
+    pub fn has_departures(&self) -> bool {
+        !self.departing.is_empty()
+    }
+
+    /// When there will next be something to sweep.
+    #[inline]
+    pub(in crate::queue) fn next_sweep(&self) -> Micros {
+        if self.departing_count < MOST_DEPARTING { self.backlog.next_due() } else { NEVER }
+    }
+
+    /// Whether messages come in faster than they can be expired or moved on.
+    #[inline]
+    pub(in crate::queue) fn is_running_late(&self) -> bool {
+        let due = self.backlog.next_due();
+        self.departing_count > 4 * MOST_DEPARTING || (due > 0 && due.saturating_add(MOST_LATENESS) < self.now)
+    }
+}
