@@ -84,6 +84,12 @@ impl ExchangeSpec {
         ]
     }
 
+    /// Whether topic permissions apply to it.
+    pub fn routes_by_topic(&self) -> bool {
+        let delayed_type = || self.arguments.get("x-delayed-type").and_then(Value::as_str);
+        self.kind == ExchangeKind::Topic || (self.kind == ExchangeKind::Delayed && delayed_type() == Some("topic"))
+    }
+
     pub(super) fn alternate(&self) -> Option<&[u8]> {
         self.arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_bytes)
     }

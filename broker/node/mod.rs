@@ -1,0 +1,75 @@
+//! The running broker apart from its listeners: the store, the vhosts, the users and the clients.
+
+mod background;
+pub mod clients;
+mod engine;
+mod upkeep;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+pub use self::background::Background;
+use self::clients::Clients;
+pub use self::engine::Engine;
+pub use self::upkeep::Upkeep;
+use crate::access::Access;
+use crate::amqp::wire::AmqpError;
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::resources::Resources;
+use crate::store::disk::Folder;
+use crate::store::{OpenError, Sizes};
+
+/// How long a stop waits for connections to hand back their messages.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+pub struct Node {
+    pub config: Config,
+    pub access: Access,
+    pub clients: Clients,
+    pub resources: Resources,
+    pub started: Instant,
+    engine: Engine,
+    stopping: AtomicBool,
+}
+
+impl Deref for Node {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl Node {
+    /// Locks the data folder and recovers from it. Nothing is written or timed until [`Background::start`].
+    pub fn open(config: Config) -> Result<Arc<Self>, OpenError> {
+        let folder = Arc::new(Folder::lock(&config.data_dir)?);
+        let engine = Engine::open(folder, Sizes::default(), Clock::system, config.default_queue_type)?;
+        Ok(Arc::new(Self {
+            access: Access::new(config.loopback_users.clone()),
+            clients: Clients::default(),
+            resources: Resources::new(&config, engine.services().clone())?,
+            started: Instant::now(),
+            config,
+            engine,
+            stopping: false.into(),
+        }))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    /// The first half of a clean stop: closes every AMQP connection. [`Background::stop`] is the second.
+    pub async fn close_clients(&self) {
+        self.stopping.store(true, Relaxed);
+        for client in self.clients.all() {
+            client.close(AmqpError::connection_forced("broker forced connection closure with reason 'shutdown'"));
+        }
+        _ = tokio::time::timeout(CLOSING_TIME, self.clients.all_gone()).await;
+    }
+}

@@ -1,0 +1,237 @@
+//! Messages and settlements, staged by queue so that each queue is locked once and the journal told once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::amqp::wire::Properties;
+use crate::clock::{Micros, NEVER};
+use crate::queue::{ConsumerId, Disposition, Guard, Queue, Sender, Services};
+use crate::routing::delay_ms;
+use crate::store::{Body, Change, Envelope, Position, QueueId, Records, Run};
+
+#[derive(Default)]
+struct Work {
+    arrivals: Vec<Range<u32>>,
+    settlements: Vec<(Run, Option<ConsumerId>, Disposition)>,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub(super) messages: Records,
+    queues: Vec<(Arc<Queue>, Work)>,
+    slots: HashMap<QueueId, usize>,
+    last_slot: usize,
+    spare: Vec<Work>,
+    record: Vec<Change>,
+}
+
+#[derive(Default)]
+pub struct Committed {
+    /// What must be synced before the batch may be confirmed.
+    pub position: Position,
+    /// The messages that some full queue turned away, by ascending index.
+    pub refused: Vec<u32>,
+    /// Some queue's background work is falling behind, so the sender should pause.
+    pub behind: bool,
+}
+
+/// Writes a message once for ordinary queues, and once more, with its delay for a deadline, for holders.
+pub(super) fn stage<'q>(
+    batch: &mut Batch,
+    envelope: &Envelope,
+    body: Body,
+    ttl: Micros,
+    queues: impl Iterator<Item = &'q Arc<Queue>>,
+) -> Range<u32> {
+    let first = batch.len();
+    let mut copies = [None; 2];
+    for queue in queues {
+        let index = *copies[usize::from(queue.holds_delayed)].get_or_insert_with(|| {
+            let delay =
+                || delay_ms(&Properties::trusted(envelope.properties)).map_or(NEVER, |ms| ms.saturating_mul(1000));
+            batch.messages.push(envelope, body, if queue.holds_delayed { delay() } else { ttl });
+            batch.len() - 1
+        });
+        batch.send(queue, index..index + 1);
+    }
+    first..batch.len()
+}
+
+impl Batch {
+    #[inline]
+    pub(super) fn len(&self) -> u32 {
+        self.messages.len() as u32
+    }
+
+    /// The memory that the staged messages take.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.messages.size()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.messages.is_empty()
+    }
+
+    #[inline]
+    fn work_for(&mut self, queue: &Arc<Queue>) -> &mut Work {
+        if !self.queues.get(self.last_slot).is_some_and(|(last, _)| Arc::ptr_eq(last, queue)) {
+            self.last_slot = *self.slots.entry(queue.id).or_insert_with(|| {
+                self.queues.push((queue.clone(), self.spare.pop().unwrap_or_default()));
+                self.queues.len() - 1
+            });
+        }
+        &mut self.queues[self.last_slot].1
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, queue: &Arc<Queue>, messages: Range<u32>) {
+        let arrivals = &mut self.work_for(queue).arrivals;
+        match arrivals.last_mut() {
+            Some(last) if last.end == messages.start => last.end = messages.end,
+            _ => arrivals.push(messages),
+        }
+    }
+
+    #[inline]
+    pub fn settle(&mut self, queue: &Arc<Queue>, run: Run, consumer: Option<ConsumerId>, disposition: Disposition) {
+        let settlements = &mut self.work_for(queue).settlements;
+        let joins =
+            |(last, whose, how): &mut (Run, _, _)| (*whose, *how) == (consumer, disposition) && last.absorb(run);
+        if !settlements.last_mut().is_some_and(joins) {
+            settlements.push((run, consumer, disposition));
+        }
+    }
+
+    /// Applies all that is staged, as one journal record, and leaves the batch empty.
+    pub fn commit(&mut self, services: &Services) -> Committed {
+        self.apply(services, Sender::Publisher, None)
+    }
+
+    /// Queues are locked in the order of their ids. One that has something for the journal stays locked until that
+    /// is appended, or an ack could be journalled before its publish.
+    fn apply(&mut self, services: &Services, sender: Sender, mut source: Option<&mut Source>) -> Committed {
+        self.queues.sort_unstable_by_key(|(queue, _)| queue.id);
+        let mut committed = Committed::default();
+        let mut held: Vec<(QueueId, Guard)> = Vec::new();
+        let mut any_repeat = false;
+        for (queue, work) in &self.queues {
+            let mut state = queue.lock();
+            if state.is_deleted() {
+                continue;
+            }
+            let repeats = state.counters().duplicates;
+            for range in &work.arrivals {
+                let range = range.start as usize..range.end as usize;
+                source
+                    .iter_mut()
+                    .for_each(|source| source.takers[range.clone()].iter_mut().for_each(|count| *count += 1));
+                state.enqueue(&self.messages, range, sender, |index, dead_lettered| {
+                    committed.refused.push(index as u32);
+                    source.iter_mut().for_each(|source| source.takers[index] -= u32::from(!dead_lettered));
+                });
+            }
+            for &(run, consumer, disposition) in &work.settlements {
+                state.dispose(run, consumer, disposition);
+            }
+            any_repeat |= queue.is_stored() && state.counters().duplicates > repeats;
+            committed.behind |= !work.arrivals.is_empty() && state.is_behind();
+            let recorded = self.record.len();
+            state.take_changes(&mut self.record);
+            if self.record.len() > recorded || source.as_ref().is_some_and(|source| source.queue == queue.id) {
+                held.push((queue.id, state));
+            }
+        }
+        if let Some(source) = source
+            && let Some((_, state)) = held.iter_mut().find(|(id, _)| *id == source.queue)
+        {
+            source.settle_placed(state);
+            state.take_changes(&mut self.record);
+        }
+        let journal = &services.store.journal;
+        if !self.record.is_empty() {
+            committed.position = journal.append(&self.record, &self.messages);
+        } else if any_repeat {
+            // A repeat is confirmed only once its original is safe.
+            committed.position = journal.end();
+        }
+        drop(held);
+        committed.refused.sort_unstable();
+        committed.refused.dedup();
+        self.clear();
+        committed
+    }
+
+    pub fn clear(&mut self) {
+        self.messages.clear();
+        self.record.clear();
+        self.slots.clear();
+        for (_, mut work) in self.queues.drain(..) {
+            work.arrivals.clear();
+            work.settlements.clear();
+            self.spare.push(work);
+        }
+    }
+}
+
+struct Source {
+    queue: QueueId,
+    /// Each message's place in the source, and its copies in the batch.
+    messages: Vec<(Run, Range<u32>)>,
+    /// For each copy, how many queues took it.
+    takers: Vec<u32>,
+    unplaced: Vec<Run>,
+}
+
+impl Source {
+    fn settle_placed(&mut self, state: &mut Guard) {
+        let mut placed: Vec<Run> = Vec::new();
+        for (run, copies) in &self.messages {
+            if copies.clone().all(|copy| self.takers[copy as usize] == 0) {
+                self.unplaced.push(*run);
+            } else if !placed.last_mut().is_some_and(|last| last.absorb(*run)) {
+                placed.push(*run);
+            }
+        }
+        placed.into_iter().for_each(|run| state.settle(run));
+    }
+}
+
+/// Messages on their way from one queue to others. After any crash each is in one place or the other.
+#[derive(Default)]
+pub struct Move {
+    batch: Batch,
+    messages: Vec<(Run, Range<u32>)>,
+}
+
+impl Move {
+    /// Stages one message, which is taken in the source at `from`. `ttl` counts from its arrival in `queues`.
+    #[inline]
+    pub fn add<'q>(
+        &mut self,
+        from: Run,
+        envelope: &Envelope,
+        body: Body,
+        ttl: Micros,
+        queues: impl Iterator<Item = &'q Arc<Queue>>,
+    ) {
+        let copies = stage(&mut self.batch, envelope, body, ttl, queues);
+        self.messages.push((from, copies));
+    }
+
+    /// Settles in `source` each message that some queue took. Returns the others, which are still taken there, and
+    /// the position after which the move is on disk.
+    pub fn commit(&mut self, services: &Services, source: &Arc<Queue>, sender: Sender) -> (Vec<Run>, Position) {
+        self.batch.work_for(source);
+        let takers = vec![0; self.batch.messages.len()];
+        let mut source =
+            Source { queue: source.id, messages: std::mem::take(&mut self.messages), takers, unplaced: Vec::new() };
+        let position = self.batch.apply(services, sender, Some(&mut source)).position;
+        source.messages.clear();
+        self.messages = source.messages;
+        (source.unplaced, position)
+    }
+}

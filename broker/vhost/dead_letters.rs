@@ -1,0 +1,169 @@
+//! Moving on the messages that leave a queue by themselves: dead letters, and delayed messages that have come due.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Actor, Move, Topology, UNDELIVERABLE, VHost, ttl_of};
+use crate::amqp::wire::Properties;
+use crate::clock::NEVER;
+use crate::queue::death::{Death, would_cycle};
+use crate::queue::settings::DeadLetter;
+use crate::queue::spec::QueueSpec;
+use crate::queue::{Departure, Directories, Opened, Queue, Sender};
+use crate::routing::{self, DELAY_HEADER, Origin, Scratch, delay_ms, elapsed_delay};
+use crate::store::{BlockId, Envelope, Message, Run};
+
+/// Buffers that a worker keeps from one batch to the next.
+#[derive(Default)]
+pub struct Mover {
+    staged: Move,
+    properties: Vec<u8>,
+    scratch: Scratch,
+}
+
+/// One batch on its way out of a queue.
+struct Exit<'a> {
+    queue: &'a Arc<Queue>,
+    /// Absent when the queue is a delayed exchange's holder.
+    dead_letter: Option<DeadLetter>,
+    unix_seconds: u64,
+    batch: &'a [Departure],
+    blocks: HashMap<BlockId, Opened>,
+}
+
+impl Exit<'_> {
+    fn messages(&self) -> impl Iterator<Item = (Run, &Departure, Message<'_>)> {
+        let readable =
+            self.batch.iter().filter_map(|departure| Some((departure, self.blocks.get(&departure.run.block)?)));
+        readable.flat_map(|(departure, block)| {
+            let message = move |index| (Run::single(departure.run.block, index), departure, block.records.get(index));
+            block.intact(departure.run).indexes().map(message)
+        })
+    }
+
+    /// The message as it leaves. Its properties are written to `buffer`.
+    #[inline]
+    fn rewrite<'m>(
+        &'m self,
+        run: Run,
+        departure: &Departure,
+        old: Envelope<'m>,
+        buffer: &'m mut Vec<u8>,
+    ) -> Envelope<'m> {
+        let properties = Properties::trusted(old.properties);
+        let persistent = old.persistent || departure.durable & run.mask != 0;
+        buffer.clear();
+        let Some(DeadLetter { exchange, routing_key }) = &self.dead_letter else {
+            properties.write_edited(&[(DELAY_HEADER, delay_ms(&properties).map(elapsed_delay))], buffer);
+            return Envelope { persistent, properties: buffer, ..old };
+        };
+        let death = Death {
+            queue: self.queue.name(),
+            reason: departure.reason,
+            unix_seconds: self.unix_seconds,
+            exchange: old.exchange,
+            routing_key: old.routing_key,
+            overrides_key: routing_key.is_some(),
+        };
+        death.record(&properties, buffer);
+        Envelope {
+            persistent,
+            hops: departure.reason.hops_after(old.hops),
+            exchange: exchange.as_bytes(),
+            routing_key: routing_key.as_ref().map_or(old.routing_key, |key| key.as_bytes()),
+            properties: buffer,
+            ..old
+        }
+    }
+
+    fn route(&self, topology: &Topology, Mover { staged, properties, scratch }: &mut Mover) {
+        let (exchange, origin) = match &self.dead_letter {
+            Some(dead_letter) => (dead_letter.exchange.as_bytes(), Origin::Broker),
+            None => (self.queue.name().as_bytes(), Origin::Released),
+        };
+        for (run, departure, message) in self.messages() {
+            let envelope = self.rewrite(run, departure, message.envelope, properties);
+            let properties = &Properties::trusted(envelope.properties);
+            let request = routing::Message { routing_key: envelope.routing_key, properties, origin };
+            let routed = topology.router.route(exchange, request, scratch).ok();
+            let cycles = |queue: &Queue| match envelope.hops {
+                1 if origin == Origin::Broker => queue.id == self.queue.id,
+                hops => !queue.holds_delayed && would_cycle(properties, hops, queue.name()),
+            };
+            let queues = routed.iter().flat_map(|routed| routed.queues()).filter(|queue| !cycles(queue));
+            staged.add(run, &envelope, message.body, ttl_of(properties).unwrap_or(NEVER), queues);
+        }
+    }
+}
+
+impl VHost {
+    /// Moves one batch of the messages that are leaving `queue`. `known` saves reading directories again.
+    pub(super) fn move_departures(&self, queue: &Arc<Queue>, known: &Directories, mover: &mut Mover) -> io::Result<()> {
+        let (batch, dead_letter) = {
+            let mut state = queue.lock();
+            (state.next_departures(), state.settings().dead_letter.clone())
+        };
+        if dead_letter.is_none() && !queue.holds_delayed {
+            // The policy that named the exchange has been cleared since.
+            let mut state = queue.lock();
+            batch.iter().for_each(|departure| state.settle(departure.run));
+            state.departed(&batch);
+            return Ok(());
+        }
+        let blocks = open_blocks(queue, &batch, known).inspect_err(|_| queue.lock().postpone(&batch))?;
+        let services = self.services();
+        let unix_seconds = services.clock.to_unix(services.clock.now()) / 1_000_000;
+        let sender = if queue.holds_delayed { Sender::Publisher } else { Sender::Queue };
+        let exit = Exit { queue, dead_letter, unix_seconds, batch: &batch, blocks };
+
+        exit.route(&self.topology(), mover);
+        let (mut unplaced, _) = mover.staged.commit(services, queue, sender);
+        while !unplaced.is_empty() {
+            unplaced = self.keep_undeliverable(&exit, unplaced, mover);
+        }
+        queue.lock().departed(&batch);
+        Ok(())
+    }
+
+    /// Returns those that it could not keep, which happens only if the queue for them was deleted just then.
+    fn keep_undeliverable(&self, exit: &Exit, unplaced: Vec<Run>, mover: &mut Mover) -> Vec<Run> {
+        let declare = || self.edit()?.declare_queue(QueueSpec::new(UNDELIVERABLE), false, Actor::OPERATOR);
+        let existing = self.queue(UNDELIVERABLE, Actor::OPERATOR);
+        let Ok(keeper) = existing.or_else(|_| declare().map(|(queue, _)| queue)) else { return Vec::new() };
+        if exit.queue.lock().may_warn() {
+            let (name, vhost) = (exit.queue.name(), &self.name);
+            match &exit.dead_letter {
+                Some(DeadLetter { exchange, .. }) => tracing::warn!(
+                    "dead letters of queue '{name}' in vhost '{vhost}' reach no queue through exchange '{exchange}', \
+                     and are kept in {UNDELIVERABLE}"
+                ),
+                None => tracing::warn!(
+                    "delayed messages of exchange '{name}' in vhost '{vhost}' reach no queue, and are kept in {UNDELIVERABLE}"
+                ),
+            }
+        }
+        let mut unplaced = unplaced.into_iter().peekable();
+        for (run, departure, message) in exit.messages().filter(|(run, ..)| unplaced.next_if_eq(run).is_some()) {
+            let envelope = exit.rewrite(run, departure, message.envelope, &mut mover.properties);
+            mover.staged.add(run, &envelope, message.body, NEVER, [&keeper].into_iter());
+        }
+        mover.staged.commit(self.services(), exit.queue, Sender::Queue).0
+    }
+}
+
+/// Reads from each block the stretch that the batch needs.
+fn open_blocks(queue: &Arc<Queue>, batch: &[Departure], known: &Directories) -> io::Result<HashMap<BlockId, Opened>> {
+    let mut spans = std::collections::BTreeMap::<BlockId, (&Departure, Range<usize>)>::new();
+    for departure in batch {
+        let span = departure.run.span();
+        let (_, all) = spans.entry(departure.run.block).or_insert((departure, span.clone()));
+        *all = all.start.min(span.start)..all.end.max(span.end);
+    }
+    let open = |(id, (departure, span)): (BlockId, (&Departure, _))| {
+        Ok(queue.open(id, &departure.contents, span, known)?.map(|opened| (id, opened)))
+    };
+    spans.into_iter().map(open).filter_map(Result::transpose).collect()
+}

@@ -1,0 +1,179 @@
+//! A virtual host: exchanges, queues and policies, and the ways in which messages pass between them.
+
+mod batch;
+mod dead_letters;
+mod editor;
+mod publisher;
+mod stored;
+mod tending;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use serde::{Deserialize, Serialize};
+
+pub use self::batch::{Batch, Committed, Move};
+pub use self::editor::Editor;
+pub use self::publisher::{Publish, Publisher, ttl_of};
+pub use self::stored::recover;
+use crate::access::{Grant, Permission, ResourceKind};
+use crate::amqp::wire::{AmqpError, Resource, Table};
+use crate::policy::{Applied, Policies, Policy, Target};
+use crate::queue::settings::{QueueSettings, Setting};
+use crate::queue::spec::{QueueSpec, QueueType};
+use crate::queue::{Counters, Queue, Services};
+use crate::routing::Router;
+use crate::store::{Position, Records};
+
+/// The queue that keeps dead letters and delayed messages which reach no other. No policy or limit touches it.
+pub const UNDELIVERABLE: &str = "leveret.undeliverable";
+
+/// What an operator says about a vhost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VHostSpec {
+    pub name: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    /// Absent to follow the broker's configuration.
+    pub default_queue_type: Option<QueueType>,
+    pub max_connections: Option<u64>,
+    pub max_queues: Option<u64>,
+}
+
+/// What all vhosts share.
+pub struct Commons {
+    pub services: Arc<Services>,
+    pub default_queue_type: QueueType,
+    pub last_queue_id: AtomicU64,
+    /// The counts of queues that have been deleted, so that the broker's totals never fall.
+    pub retired: Mutex<Counters>,
+}
+
+pub struct Topology {
+    pub spec: VHostSpec,
+    pub router: Router<Arc<Queue>>,
+    pub policies: Policies,
+    deleted: bool,
+}
+
+/// Who asks for something. An operator has no grant to check, and is not locked out of exclusive queues.
+#[derive(Clone, Copy)]
+pub struct Actor<'a> {
+    pub grant: Option<&'a Grant>,
+    pub connection: Option<u64>,
+}
+
+impl Actor<'_> {
+    pub const OPERATOR: Self = Self { grant: None, connection: None };
+
+    pub fn may(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<(), AmqpError> {
+        self.grant.map_or(Ok(()), |grant| grant.check(permission, kind, name))
+    }
+
+    fn may_use(&self, queue: &Queue) -> Result<(), AmqpError> {
+        let locked_out = self.grant.is_some() && queue.owner.is_some() && queue.owner != self.connection;
+        if locked_out { Err(queue.spec.locked(&queue.vhost)) } else { Ok(()) }
+    }
+}
+
+pub struct VHost {
+    pub name: Arc<str>,
+    commons: Arc<Commons>,
+    topology: RwLock<Topology>,
+    /// Moves with each change to the topology, which voids cached routes.
+    version: AtomicU64,
+    /// The journal position after the last durable change to the topology.
+    defined_at: AtomicU64,
+}
+
+impl VHost {
+    /// An empty vhost, not yet stored.
+    pub fn new(spec: VHostSpec, commons: Arc<Commons>) -> Arc<Self> {
+        let name: Arc<str> = spec.name.as_str().into();
+        let topology = Topology { spec, router: Router::new(&*name), policies: Policies::default(), deleted: false };
+        Arc::new(Self { name, commons, topology: topology.into(), version: 0.into(), defined_at: 0.into() })
+    }
+
+    /// Hold it briefly: declarations wait meanwhile, and publishers behind them. Never take it under a queue's lock.
+    pub fn topology(&self) -> RwLockReadGuard<'_, Topology> {
+        self.topology.read()
+    }
+
+    #[inline]
+    fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// What must be synced before anyone is told that a durable thing exists, even if it was made by another.
+    pub fn defined_at(&self) -> Position {
+        self.defined_at.load(Ordering::Acquire)
+    }
+
+    pub fn services(&self) -> &Services {
+        &self.commons.services
+    }
+
+    pub fn queue(&self, name: &str, actor: Actor) -> Result<Arc<Queue>, AmqpError> {
+        self.topology().queue(name, actor).cloned()
+    }
+
+    /// A queue that `actor` may take messages from.
+    pub fn readable_queue(&self, name: &str, actor: Actor) -> Result<Arc<Queue>, AmqpError> {
+        actor.may(Permission::Read, ResourceKind::Queue, name)?;
+        self.queue(name, actor)
+    }
+
+    /// Returns how many messages were dropped, and the position to wait for before saying so.
+    pub fn purge(&self, name: &str, actor: Actor) -> Result<(u64, Position), AmqpError> {
+        let queue = self.readable_queue(name, actor)?;
+        let mut state = queue.lock();
+        let purged = state.purge();
+        state.journal(&Records::default());
+        // Settlements made just before are part of what "empty" means.
+        Ok((purged, if queue.is_stored() { self.services().store.journal.end() } else { 0 }))
+    }
+
+    /// Every queue, and the holder of every delayed exchange.
+    pub fn all_queues(&self) -> Vec<Arc<Queue>> {
+        self.topology().all_queues().cloned().collect()
+    }
+}
+
+impl Topology {
+    fn queue(&self, name: &str, actor: Actor) -> Result<&Arc<Queue>, AmqpError> {
+        let queue = self.router.queue(name).ok_or_else(|| Resource::queue(name, &self.spec.name).not_found())?;
+        actor.may_use(queue).map(|()| queue)
+    }
+
+    pub fn all_queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.router.queues().chain(self.router.exchanges().filter_map(|exchange| exchange.holder()))
+    }
+
+    pub fn policies_of(&self, queue: &QueueSpec) -> Applied {
+        match queue.queue_type() {
+            _ if queue.name == UNDELIVERABLE => Applied::default(),
+            QueueType::Classic => self.policies.matching(&queue.name, Target::ClassicQueue),
+            QueueType::Quorum => self.policies.matching(&queue.name, Target::QuorumQueue),
+        }
+    }
+
+    /// A queue's settings, worked out without taking its lock.
+    pub fn settings_of(&self, queue: &QueueSpec) -> QueueSettings {
+        self.resolve(queue, QueueSettings::resolve)
+    }
+
+    /// Each of a queue's settings with its source.
+    pub fn explain(&self, queue: &QueueSpec) -> Vec<Setting> {
+        self.resolve(queue, QueueSettings::explain)
+    }
+
+    fn resolve<T>(&self, queue: &QueueSpec, merge: fn(&QueueSpec, &Table, &Table) -> T) -> T {
+        static NONE: Table = Table::new();
+        fn definition(policy: &Option<Arc<Policy>>) -> &Table {
+            policy.as_ref().map_or(&NONE, |policy| &policy.definition)
+        }
+        let applied = self.policies_of(queue);
+        merge(queue, definition(&applied.policy), definition(&applied.operator))
+    }
+}

@@ -1,0 +1,234 @@
+//! A client's publishes: checked, routed and staged. AMQP, gRPC and HTTP all come in here.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::batch::{Batch, Committed, stage};
+use super::{Topology, VHost};
+use crate::access::{Grant, Permission, ResourceKind};
+use crate::amqp::wire::{AmqpError, Properties, ValueRef};
+use crate::clock::{Micros, NEVER};
+use crate::queue::Queue;
+use crate::queue::keys::MAX_TTL_MS;
+use crate::routing::{self, BCC_HEADER, CC_HEADER, Origin, Scratch};
+use crate::store::{Body, Envelope};
+
+/// Bounds the route cache: its keys and their queues, counted together.
+const MOST_CACHED: usize = 32 << 10;
+
+/// One message as a client sent it.
+pub struct Publish<'a> {
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+    /// `encoded`, as [`Properties::parse`] read it.
+    pub properties: &'a Properties<'a>,
+    pub encoded: &'a [u8],
+    pub body: Body<'a>,
+}
+
+/// Routes that depend only on exchange and routing key. A hit takes no lock, and repeats no permission check.
+#[derive(Default)]
+struct RouteCache {
+    version: u64,
+    routes: HashMap<Box<[u8]>, Range<usize>>,
+    queues: Vec<Arc<Queue>>,
+    /// The last exchange and routing key, as a key of `routes`, and its route if it has one there.
+    key: Vec<u8>,
+    route: Option<Range<usize>>,
+}
+
+impl RouteCache {
+    #[inline]
+    fn is_last(&self, exchange: &[u8], routing_key: &[u8]) -> bool {
+        self.key.split_first().is_some_and(|(len, rest)| {
+            usize::from(*len) == exchange.len() && rest.strip_prefix(exchange).is_some_and(|rest| rest == routing_key)
+        })
+    }
+
+    #[inline]
+    fn select(&mut self, exchange: &[u8], routing_key: &[u8]) {
+        self.key.clear();
+        self.key.push(exchange.len() as u8);
+        self.key.extend_from_slice(exchange);
+        self.key.extend_from_slice(routing_key);
+        self.route = self.routes.get(&self.key[..]).cloned();
+    }
+
+    fn remember<'q>(&mut self, queues: impl Iterator<Item = &'q Arc<Queue>>) {
+        if self.routes.len() + self.queues.len() >= MOST_CACHED {
+            self.forget();
+        }
+        let start = self.queues.len();
+        self.queues.extend(queues.cloned());
+        self.routes.insert(self.key[..].into(), start..self.queues.len());
+        self.route = Some(start..self.queues.len());
+    }
+
+    fn forget(&mut self) {
+        self.routes.clear();
+        self.queues.clear();
+        self.route = None;
+    }
+}
+
+pub struct Publisher {
+    vhost: Arc<VHost>,
+    /// Absent for an operator.
+    grant: Option<Arc<Grant>>,
+    may_impersonate: bool,
+    batch: Batch,
+    cache: RouteCache,
+    /// Messages from this index on follow the cache's last route, and are not yet listed with its queues.
+    unsent: u32,
+    scratch: Scratch,
+}
+
+/// A message's own TTL, from its `expiration` property.
+#[inline]
+pub fn ttl_of(properties: &Properties) -> Result<Micros, AmqpError> {
+    let Some(text) = properties.expiration else { return Ok(NEVER) };
+    let problem = match str::from_utf8(text).ok().and_then(|text| text.parse::<i128>().ok()) {
+        Some(ms) if ms < 0 => format!("{{value_negative,{ms}}}"),
+        Some(ms) if ms > MAX_TTL_MS.into() => format!("{{value_too_large,{ms}}}"),
+        Some(ms) => return Ok(ms as u64 * 1000),
+        None => "no_integer".to_owned(),
+    };
+    Err(AmqpError::precondition_failed(format!("invalid expiration '{}': {problem}", String::from_utf8_lossy(text))))
+}
+
+impl Publisher {
+    pub fn new(vhost: Arc<VHost>, grant: Option<Arc<Grant>>, may_impersonate: bool) -> Self {
+        let (batch, cache, scratch) = Default::default();
+        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, scratch }
+    }
+
+    /// A publisher with the same rights, nothing staged and no buffers.
+    pub fn fresh(&self) -> Self {
+        Self::new(self.vhost.clone(), self.grant.clone(), self.may_impersonate)
+    }
+
+    /// Whether it holds buffers that [`Publisher::fresh`] would do without.
+    pub fn is_grown(&self) -> bool {
+        self.batch.messages.footprint() > 0 || !self.cache.routes.is_empty()
+    }
+
+    pub fn share_rights(&mut self, other: &Self) {
+        self.set_rights(other.grant.clone(), other.may_impersonate);
+    }
+
+    pub fn set_rights(&mut self, grant: Option<Arc<Grant>>, may_impersonate: bool) {
+        self.send_unsent();
+        self.cache.forget();
+        (self.grant, self.may_impersonate) = (grant, may_impersonate);
+    }
+
+    /// For settlements that are to be committed with the publishes.
+    #[inline]
+    pub fn batch(&mut self) -> &mut Batch {
+        &mut self.batch
+    }
+
+    /// Stages a message, and returns its index in the batch, or `None` if it reaches no queue.
+    #[inline]
+    pub fn stage(&mut self, message: &Publish, now: Micros) -> Result<Option<u32>, AmqpError> {
+        let Publish { exchange, routing_key, properties, encoded, body } = *message;
+        let ttl = ttl_of(properties)?;
+        if let Some(claimed) = properties.user_id {
+            self.check_user_id(claimed)?;
+        }
+        let (persistent, priority) = (properties.is_persistent(), properties.priority.unwrap_or(0));
+        let envelope =
+            Envelope { persistent, priority, hops: 0, published_at: now, exchange, routing_key, properties: encoded };
+
+        let version = self.vhost.version();
+        if version != self.cache.version || !self.cache.is_last(exchange, routing_key) {
+            self.send_unsent();
+            if std::mem::replace(&mut self.cache.version, version) != version {
+                self.cache.forget();
+            }
+            self.cache.select(exchange, routing_key);
+        }
+        let has_more_keys =
+            || properties.headers.is_some_and(|all| all.iter().any(|(name, _)| matches!(name, b"CC" | b"BCC")));
+        match &self.cache.route {
+            Some(route) if !has_more_keys() => Ok((!route.is_empty()).then(|| {
+                self.batch.messages.push(&envelope, body, ttl);
+                self.batch.len() - 1
+            })),
+            _ => self.route(envelope, properties, body, ttl),
+        }
+    }
+
+    fn route(
+        &mut self,
+        envelope: Envelope,
+        properties: &Properties,
+        body: Body,
+        ttl: Micros,
+    ) -> Result<Option<u32>, AmqpError> {
+        self.send_unsent();
+        let topology = self.vhost.topology();
+        if let Some(grant) = &self.grant {
+            authorize(grant, &topology, &envelope, properties)?;
+        }
+        let message = routing::Message { routing_key: envelope.routing_key, properties, origin: Origin::Client };
+        let routed = topology.router.route(envelope.exchange, message, &mut self.scratch)?;
+        if routed.cacheable {
+            self.cache.remember(routed.queues());
+        }
+        let mut without_bcc = Vec::new();
+        if routed.has_bcc {
+            properties.write_edited(&[(BCC_HEADER, None)], &mut without_bcc);
+        }
+        let envelope = if routed.has_bcc { Envelope { properties: &without_bcc, ..envelope } } else { envelope };
+        let copies = stage(&mut self.batch, &envelope, body, ttl, routed.queues());
+        self.unsent = copies.end;
+        Ok(copies.into_iter().next())
+    }
+
+    fn check_user_id(&self, claimed: &[u8]) -> Result<(), AmqpError> {
+        match self.grant.as_ref().map(|grant| &grant.permissions().user) {
+            Some(user) if user.as_bytes() != claimed && !self.may_impersonate => {
+                Err(AmqpError::precondition_failed(format!(
+                    "user_id property set to '{}' but authenticated user was '{user}'",
+                    String::from_utf8_lossy(claimed)
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn send_unsent(&mut self) {
+        let unsent = std::mem::replace(&mut self.unsent, self.batch.len())..self.batch.len();
+        if let Some(route) = self.cache.route.clone().filter(|_| !unsent.is_empty()) {
+            self.cache.queues[route].iter().for_each(|queue| self.batch.send(queue, unsent.clone()));
+        }
+    }
+
+    pub fn commit(&mut self) -> Committed {
+        self.send_unsent();
+        self.unsent = 0;
+        self.batch.commit(self.vhost.services())
+    }
+}
+
+fn authorize(
+    grant: &Grant,
+    topology: &Topology,
+    envelope: &Envelope,
+    properties: &Properties,
+) -> Result<(), AmqpError> {
+    let exchange = String::from_utf8_lossy(envelope.exchange);
+    grant.check(Permission::Write, ResourceKind::Exchange, &exchange)?;
+    if !grant.restricts_topics(&exchange)
+        || !topology.router.exchange(&exchange).is_some_and(|one| one.spec().routes_by_topic())
+    {
+        return Ok(());
+    }
+    let lists = [CC_HEADER, BCC_HEADER].into_iter().filter_map(|header| properties.header(header)?.as_array());
+    let mut keys = lists.flat_map(|list| list.iter()).filter_map(ValueRef::as_bytes).chain([envelope.routing_key]);
+    keys.try_for_each(|key| grant.check_topic(Permission::Write, &exchange, key))
+}

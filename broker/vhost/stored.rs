@@ -1,0 +1,89 @@
+//! A vhost's definitions as the store keeps them, and rebuilding vhosts from those.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Commons, VHost, VHostSpec};
+use crate::amqp::wire::AmqpError;
+use crate::policy::Policy;
+use crate::queue::Recovered;
+use crate::queue::spec::QueueSpec;
+use crate::routing::{Binding, ExchangeSpec};
+use crate::store::{Definition, Edits, OpenError, QueueId};
+
+impl Definition for VHostSpec {
+    const KIND: &str = "vhost";
+
+    fn key(&self) -> impl Serialize {
+        &self.name
+    }
+}
+
+macro_rules! definitions {
+    ($($name:ident $kind:literal { $($field:ident: $type:ty),* } |$this:ident| $key:expr;)*) => {$(
+        #[derive(Serialize, Deserialize)]
+        pub(super) struct $name {
+            pub vhost: Arc<str>,
+            $(pub $field: $type,)*
+        }
+
+        impl Definition for $name {
+            const KIND: &str = $kind;
+
+            fn key(&self) -> impl Serialize {
+                let $this = self;
+                (&self.vhost, $key)
+            }
+        }
+    )*};
+}
+
+definitions! {
+    StoredQueue "queue" { id: QueueId, spec: QueueSpec } |this| &this.spec.name;
+    StoredExchange "exchange" { holder: Option<QueueId>, spec: ExchangeSpec } |this| &this.spec.name;
+    StoredBinding "binding" { binding: Binding } |this| &this.binding;
+    StoredPolicy "policy" { policy: Policy } |this| (this.policy.kind, &this.policy.name);
+}
+
+/// Rebuilds every stored vhost, giving each queue the messages that `recovered` holds for it.
+pub fn recover(commons: &Arc<Commons>, mut recovered: Recovered) -> Result<BTreeMap<Arc<str>, Arc<VHost>>, OpenError> {
+    let store = &commons.services.store;
+    commons.last_queue_id.fetch_max(recovered.highest_id(), Relaxed);
+    let vhosts = store.definitions()?.into_iter().map(|spec| VHost::new(spec, commons.clone()));
+    let vhosts: BTreeMap<_, _> = vhosts.map(|vhost| (vhost.name.clone(), vhost)).collect();
+
+    // Only damage to the journal can leave a definition without what it rests on.
+    let mut orphans = Edits::default();
+    macro_rules! restore {
+        ($type:ty, |$vhost:ident, $stored:ident| $restore:expr) => {
+            for $stored in store.definitions::<$type>()? {
+                let missing = || AmqpError::not_found(format!("no vhost '{}'", $stored.vhost));
+                if let Err(error) = vhosts.get(&$stored.vhost).ok_or_else(missing).and_then(|$vhost| $restore) {
+                    tracing::error!("a stored {} is dropped: {}", <$type>::KIND, error.text);
+                    orphans.delete::<$type>($stored.key());
+                }
+            }
+        };
+    }
+    restore!(StoredPolicy, |vhost, stored| {
+        vhost.topology.write().policies.put(stored.policy.clone());
+        Ok(())
+    });
+    restore!(StoredQueue, |vhost, stored| {
+        vhost.edit()?.add_queue(stored.id, stored.spec.clone(), None, recovered.claim(stored.id));
+        Ok(())
+    });
+    restore!(StoredExchange, |vhost, stored| {
+        let holder = stored.holder.map(|id| (id, recovered.claim(id)));
+        vhost.edit()?.add_exchange(stored.spec.clone(), || holder).map(drop)
+    });
+    restore!(StoredBinding, |vhost, stored| vhost.topology.write().router.bind(stored.binding.clone()).map(drop));
+    store.define(orphans);
+
+    // The first lock sets a queue's timer.
+    vhosts.values().flat_map(|vhost| vhost.all_queues()).for_each(|queue| drop(queue.lock()));
+    Ok(vhosts)
+}

@@ -1,0 +1,65 @@
+//! A background worker's turn with one queue: all that needs the disk or another queue.
+
+use std::io;
+use std::sync::Arc;
+
+use super::VHost;
+use super::dead_letters::Mover;
+use crate::clock::Micros;
+use crate::queue::{Chore, Directories, Queue, State};
+
+/// How long a chore rests after a disk error, while it waits for room, and while it waits for others to catch up.
+const AFTER_ERROR: Micros = 1_000_000;
+const FOR_ROOM: Micros = 100_000;
+const FOR_OTHERS: Micros = 2_000;
+
+impl VHost {
+    /// Does a bounded amount of each chore. If more is left, the queue gets in line again.
+    pub fn tend(&self, queue: &Arc<Queue>) {
+        let attempt = |chore, work: &mut dyn FnMut() -> io::Result<Option<Micros>>| {
+            if queue.lock().is_paused(chore) {
+                return;
+            }
+            let pause = work().unwrap_or_else(|error| {
+                if queue.lock().may_warn() {
+                    tracing::error!("queue '{}' in vhost '{}' waits for the disk: {error}", queue.name(), self.name);
+                }
+                Some(AFTER_ERROR)
+            });
+            pause.into_iter().for_each(|span| queue.lock().pause(chore, span));
+        };
+
+        let mut known = Directories::default();
+        attempt(Chore::Reading, &mut || {
+            known = queue.sweep_due()?;
+            Ok((!queue.load_wanted()?).then_some(FOR_OTHERS))
+        });
+        attempt(Chore::Moving, &mut || {
+            let mut mover = Mover::default();
+            for _ in 0..8 {
+                if !queue.lock().has_departures() {
+                    break;
+                }
+                if let Some(pause) = self.obstacle_to_moves() {
+                    return Ok(Some(pause));
+                }
+                self.move_departures(queue, &known, &mut mover)?;
+            }
+            Ok(None)
+        });
+        attempt(Chore::Paging, &mut || Ok((!queue.page_out()?).then_some(FOR_ROOM)));
+
+        if queue.lock().has_expired() {
+            self.retire_queue(queue, State::has_expired);
+        }
+    }
+
+    /// A move that cannot be stored waits at its source.
+    fn obstacle_to_moves(&self) -> Option<Micros> {
+        let services = self.services();
+        if services.store.volume.is_exhausted() {
+            return Some(FOR_ROOM);
+        }
+        (services.store.is_congested() || services.memory.is_over_ceiling()).then_some(FOR_OTHERS)
+    }
+}
