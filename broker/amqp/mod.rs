@@ -1,3 +1,12 @@
-//! AMQP 0-9-1.
+//! AMQP 0-9-1: the codec, connections and channels as state machines, and the task that gives one a socket.
 
+mod channel;
+mod connection;
+mod input;
+mod output;
+mod session;
+mod socket;
 pub mod wire;
+
+pub use connection::{Connection, RABBITMQ_VERSION};
+pub use socket::{Transport, serve};

@@ -1,0 +1,77 @@
+//! Publisher confirms: in order, coalesced, and none before the journal has synced what it covers.
+
+use std::collections::VecDeque;
+
+use crate::amqp::wire::Method;
+use crate::store::Position;
+use crate::vhost::Committed;
+
+/// The index of a publish that reached no queue.
+const UNROUTED: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Confirms {
+    /// The publishes in the uncommitted batch, by their index there.
+    staged: Vec<u32>,
+    committed: u64,
+    /// Runs of tags with one verdict: the last tag, whether it is an ack, and the position that it waits for.
+    waiting: VecDeque<(u64, bool, Position)>,
+    sent: u64,
+}
+
+impl Confirms {
+    #[inline]
+    pub fn stage(&mut self, index: Option<u32>) {
+        self.staged.push(index.unwrap_or(UNROUTED));
+    }
+
+    pub fn commit(&mut self, outcome: &Committed) {
+        let accepted = |index: &u32| outcome.refused.binary_search(index).is_err();
+        for alike in self.staged.chunk_by(|a, b| outcome.refused.is_empty() || accepted(a) == accepted(b)) {
+            self.committed += alike.len() as u64;
+            self.waiting.push_back((self.committed, accepted(&alike[0]), outcome.position));
+        }
+        self.staged.clear();
+    }
+
+    /// Sends what `synced` allows, and returns the position that the next confirm waits for.
+    pub fn release(&mut self, synced: Position, mut send: impl FnMut(Method)) -> Option<Position> {
+        while let Some((mut delivery_tag, ack, _)) = self.waiting.pop_front_if(|(.., position)| *position <= synced) {
+            while let Some((tag, ..)) =
+                self.waiting.pop_front_if(|(_, also, position)| *also == ack && *position <= synced)
+            {
+                delivery_tag = tag;
+            }
+            let multiple = delivery_tag > std::mem::replace(&mut self.sent, delivery_tag) + 1;
+            send(match ack {
+                true => Method::BasicAck { delivery_tag, multiple },
+                false => Method::BasicNack { delivery_tag, multiple, requeue: false },
+            });
+        }
+        self.waiting.front().map(|(.., position)| *position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_confirm_waits_for_its_sync_and_for_those_before_it() {
+        let mut confirms = Confirms::default();
+        [Some(0), None, Some(1), Some(2)].into_iter().for_each(|index| confirms.stage(index));
+        confirms.commit(&Committed { position: 100, refused: vec![1], behind: false });
+        confirms.stage(Some(0));
+        confirms.commit(&Committed::default());
+
+        let mut sent = Vec::new();
+        assert_eq!(confirms.release(99, |method| sent.push(format!("{method:?}"))), Some(100));
+        assert_eq!(confirms.release(100, |method| sent.push(format!("{method:?}"))), None);
+        let expected = [
+            Method::BasicAck { delivery_tag: 2, multiple: true },
+            Method::BasicNack { delivery_tag: 3, multiple: false, requeue: false },
+            Method::BasicAck { delivery_tag: 5, multiple: true },
+        ];
+        assert_eq!(sent, expected.map(|method| format!("{method:?}")));
+    }
+}

@@ -1,0 +1,306 @@
+//! An open connection's channels: handing each its frames and signals, and opening and closing them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
+
+use super::handshake::no_access;
+use crate::amqp::channel::{Channel, Target};
+use crate::amqp::session::Session;
+use crate::amqp::wire::{AmqpError, Frame, FrameKind, Method};
+use crate::clock::NEVER;
+use crate::node::clients::Signal;
+use crate::queue::{Disposition, Requeue};
+use crate::store::Position;
+
+const BASIC_PUBLISH: (u16, u16) = (60, 40);
+pub const NO_METHOD: (u16, u16) = (0, 0);
+
+/// An error, and the class and method at fault.
+pub struct Fault(pub AmqpError, pub (u16, u16));
+
+/// What the connection's publishes have asked of the broker since this was last taken.
+#[derive(Default)]
+pub struct Load {
+    pub published: bool,
+    pub wrote_journal: bool,
+    pub found_queue_behind: bool,
+}
+
+pub struct Channels {
+    pub session: Session,
+    /// By number.
+    open: Vec<Option<Box<Channel>>>,
+    /// The channels that have confirms to send.
+    confirming: Vec<u16>,
+    signals: Vec<Signal>,
+    access_version: u64,
+    /// The journal position after this connection's last durable publish.
+    pub published_through: Position,
+    pub load: Load,
+}
+
+fn find(open: &mut [Option<Box<Channel>>], number: u16) -> Option<&mut Channel> {
+    open.get_mut(usize::from(number))?.as_deref_mut()
+}
+
+impl Channels {
+    pub fn new(session: Session) -> Self {
+        let (open, confirming, signals) = Default::default();
+        // No version is this one, so the permissions are looked at once more after the connection is listed.
+        let access_version = u64::MAX;
+        Self { session, open, confirming, signals, access_version, published_through: 0, load: Load::default() }
+    }
+
+    /// Handles a frame of any channel but 0, and returns how many of the `following` bytes it used as well.
+    /// `Pending` means that the same frame must be offered again.
+    #[inline]
+    pub fn frame(&mut self, frame: Frame, following: &[u8], waker: &Waker) -> Result<Poll<usize>, Fault> {
+        let number = frame.channel;
+        let method = match frame.kind {
+            FrameKind::Method => Some(Method::parse(frame.payload).map_err(|error| Fault(error.into(), NO_METHOD))?),
+            _ => None,
+        };
+        let session = &mut self.session;
+        let outcome = match (find(&mut self.open, number).filter(|channel| !channel.closing), method) {
+            (Some(channel), Some(_)) if channel.expects_content() => Err(channel.unexpected(frame.kind)),
+            (Some(channel), Some(Method::BasicPublish { exchange, routing_key, mandatory, immediate: false })) => {
+                channel.publish(session, Target { exchange, routing_key, mandatory }, following).map(Poll::Ready)
+            }
+            (Some(channel), Some(Method::BasicAck { delivery_tag, multiple })) => {
+                channel.settle(session, delivery_tag, multiple, Disposition::Ack).map(|()| Poll::Ready(0))
+            }
+            (Some(channel), None) => channel.content(session, frame).map(|()| Poll::Ready(0)),
+            (_, method) => self.other_frame(number, method, waker).map(|done| done.map(|()| 0)),
+        };
+        outcome.or_else(|error| {
+            self.fail(number, Fault(error, method.map_or(BASIC_PUBLISH, |method| method.id()))).map(|()| Poll::Ready(0))
+        })
+    }
+
+    #[inline(never)]
+    fn other_frame(&mut self, number: u16, method: Option<Method>, waker: &Waker) -> Result<Poll<()>, AmqpError> {
+        let negative = |requeue, how| if requeue { Disposition::Requeue(how) } else { Disposition::Discard };
+        if !matches!(method, Some(Method::BasicNack { .. } | Method::BasicReject { .. })) {
+            // A channel sees the effects of its own publishes and acks.
+            self.commit();
+        }
+        let session = &mut self.session;
+        match (find(&mut self.open, number), method) {
+            (None, Some(Method::ChannelOpen)) => self.open_channel(number)?,
+            // The answer to a close that crossed with the client's own.
+            (None, Some(Method::ChannelCloseOk)) => {}
+            (None, _) => return Err(AmqpError::channel_error("expected 'channel.open'")),
+            (Some(channel), Some(Method::ChannelClose { .. })) => {
+                // After crossing closes, the channel stays until the client has answered the broker's.
+                if !channel.closing {
+                    self.send_confirms();
+                    self.release(number);
+                    self.open[usize::from(number)] = None;
+                }
+                self.session.output.method(number, Method::ChannelCloseOk);
+            }
+            (Some(channel), Some(Method::ChannelCloseOk)) if channel.closing => self.open[usize::from(number)] = None,
+            (Some(channel), _) if channel.closing => {}
+            (Some(_), None) => {}
+            (Some(_), Some(Method::ChannelOpen)) => return Err(AmqpError::channel_error("second 'channel.open' seen")),
+            (Some(_), Some(Method::BasicPublish { .. })) => return Err(AmqpError::not_implemented("immediate=true")),
+            (Some(channel), Some(Method::BasicNack { delivery_tag, multiple, requeue })) => {
+                channel.settle(session, delivery_tag, multiple, negative(requeue, Requeue::Returned))?;
+            }
+            (Some(channel), Some(Method::BasicReject { delivery_tag, requeue })) => {
+                channel.settle(session, delivery_tag, false, negative(requeue, Requeue::Failed))?;
+            }
+            (Some(channel), Some(method)) => return channel.handle(session, method, waker),
+        }
+        Ok(Poll::Ready(()))
+    }
+
+    fn open_channel(&mut self, number: u16) -> Result<(), AmqpError> {
+        let Session { client, node, output, .. } = &mut self.session;
+        let mut listed = client.channels.lock();
+        let (user, channel_max) = (&client.profile.user, client.profile.channel_max);
+        if channel_max > 0 && listed.len() >= channel_max.into() {
+            return Err(AmqpError::not_allowed(format!(
+                "number of channels opened ({}) has reached the negotiated channel_max ({channel_max})",
+                listed.len()
+            )));
+        }
+        if let Some(most) =
+            node.access.limits(user).max_channels.filter(|most| client.user_channels.load(Relaxed) >= *most)
+        {
+            return Err(AmqpError::not_allowed(format!(
+                "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({most})"
+            )));
+        }
+        let channel = Box::new(Channel::new(number));
+        listed.insert(number, channel.info.clone());
+        client.user_channels.fetch_add(1, Relaxed);
+        self.open.resize_with(self.open.len().max(usize::from(number) + 1), || None);
+        self.open[usize::from(number)] = Some(channel);
+        output.method(number, Method::ChannelOpenOk);
+        Ok(())
+    }
+
+    /// Closes the channel for an error of its own, and passes on one that ends the connection.
+    #[cold]
+    fn fail(&mut self, number: u16, fault: Fault) -> Result<(), Fault> {
+        let Fault(error, (class_id, method_id)) = &fault;
+        if error.code.closes_connection() {
+            return Err(fault);
+        }
+        self.commit();
+        self.send_confirms();
+        self.release(number);
+        find(&mut self.open, number).into_iter().for_each(|channel| channel.closing = true);
+        let profile = &self.session.client.profile;
+        tracing::warn!("channel {number} of {} (user '{}') is closed: {error}", profile.ends, profile.user);
+        let (reply_code, reply_text) = (error.code.number(), &error.reply_text());
+        self.session.output.method(
+            number,
+            Method::ChannelClose { reply_code, reply_text, class_id: *class_id, method_id: *method_id },
+        );
+        Ok(())
+    }
+
+    fn release(&mut self, number: u16) {
+        let session = &mut self.session;
+        if let Some(channel) = find(&mut self.open, number) {
+            channel.release(session);
+            if !session.orphaned {
+                channel.take_incoming(session);
+            }
+        }
+        if session.client.channels.lock().remove(&number).is_some() {
+            session.client.user_channels.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Gives back all that the connection holds of the broker's. It may be called again.
+    pub fn release_all(&mut self) {
+        self.commit();
+        // Otherwise what one channel gives back would be dealt to the next, and count as delivered twice.
+        self.open.iter().flatten().for_each(|channel| channel.suspend_consumers());
+        (0..self.open.len()).for_each(|number| self.release(number as u16));
+        let session = &mut self.session;
+        session.exclusive_queues.drain().for_each(|(_, queue)| session.vhost.retire_queue(&queue, |_| true));
+        session.node.clients.remove(&session.client);
+    }
+
+    /// Applies the staged publishes and settlements.
+    #[inline]
+    pub fn commit(&mut self) {
+        let session = &mut self.session;
+        let published = session.publisher.batch().size() > 0;
+        if session.publisher.batch().is_empty() && session.staged_channels.is_empty() {
+            return;
+        }
+        let outcome = session.publisher.commit();
+        if published {
+            self.published_through = self.published_through.max(outcome.position);
+            self.load.published = true;
+            self.load.wrote_journal |= outcome.position > 0;
+            self.load.found_queue_behind |= outcome.behind;
+        }
+        for number in session.staged_channels.drain(..) {
+            if find(&mut self.open, number).is_some_and(|channel| channel.committed(&outcome))
+                && !self.confirming.contains(&number)
+            {
+                self.confirming.push(number);
+            }
+        }
+    }
+
+    /// Sends the confirms that the journal allows, and returns the position that the next one waits for.
+    #[inline]
+    pub fn send_confirms(&mut self) -> Option<Position> {
+        let (synced, mut awaited) = (self.session.node.store().journal.synced(), None);
+        self.confirming.retain(|number| {
+            let next = find(&mut self.open, *number).and_then(|channel| channel.confirm(&mut self.session, synced));
+            awaited = awaited.into_iter().chain(next).min();
+            next.is_some()
+        });
+        awaited
+    }
+
+    /// Acts on what others have to say, and writes deliveries while there is room.
+    /// Unless it stops for room, `waker` is woken by the next signal.
+    pub fn deliver(&mut self, waker: &Waker) -> Result<(), Fault> {
+        loop {
+            let session = &mut self.session;
+            while session.output.has_room()
+                && let Some(key @ (number, consumer)) = session.ready_consumers.pop_front()
+            {
+                if find(&mut self.open, number).is_some_and(|channel| channel.collect(session, consumer)) {
+                    session.ready_consumers.push_back(key);
+                }
+            }
+            if session.replies_wait && session.output.has_room() {
+                session.replies_wait = false;
+                for (number, reply) in session.client.take_replies() {
+                    find(&mut self.open, number)
+                        .into_iter()
+                        .for_each(|channel| channel.deliver_reply(session, reply.get(0)));
+                }
+            }
+            session.client.take_signals(&mut self.signals, waker);
+            if self.signals.is_empty() {
+                return Ok(());
+            }
+            for signal in self.signals.drain(..) {
+                match signal {
+                    Signal::Deliveries(key) => session.ready_consumers.push_back(key),
+                    Signal::Replies => session.replies_wait = true,
+                    Signal::QueueDeleted((number, consumer)) => {
+                        find(&mut self.open, number)
+                            .into_iter()
+                            .for_each(|channel| channel.queue_deleted(session, consumer));
+                    }
+                    Signal::Close(reason) => return Err(Fault(reason, NO_METHOD)),
+                }
+            }
+        }
+    }
+
+    /// Applies any change to the user's permissions since the last call, at the cost of one load if there is none.
+    #[inline]
+    pub fn follow_permissions(&mut self) -> Result<(), Fault> {
+        let session = &mut self.session;
+        let (access, profile) = (&session.node.access, &session.client.profile);
+        let version = access.version();
+        if std::mem::replace(&mut self.access_version, version) == version {
+            return Ok(());
+        }
+        let Some(grant) = access.grant(&profile.user, &profile.vhost) else {
+            return Err(Fault(AmqpError::connection_forced(no_access(&profile.user, &profile.vhost).text), NO_METHOD));
+        };
+        session.publisher.set_rights(Some(grant.clone()), access.has_tag(&profile.user, "impersonator"));
+        session.grant = grant;
+        self.check_each(|channel, session| channel.recheck_permissions(session))
+    }
+
+    /// Closes the channels on which a delivery has waited too long for its acknowledgement.
+    pub fn enforce_timeouts(&mut self) -> Result<(), Fault> {
+        if self.session.next_timeout > self.session.now {
+            return Ok(());
+        }
+        self.session.next_timeout = NEVER;
+        self.check_each(|channel, session| {
+            channel.check_timeouts(session.now).map(|next| session.next_timeout = session.next_timeout.min(next))
+        })
+    }
+
+    fn check_each(&mut self, check: impl Fn(&mut Channel, &mut Session) -> Result<(), AmqpError>) -> Result<(), Fault> {
+        for number in (0..self.open.len()).map(|number| number as u16) {
+            if let Some(Err(error)) = find(&mut self.open, number).map(|channel| check(channel, &mut self.session)) {
+                self.fail(number, Fault(error, NO_METHOD))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Channels {
+    fn drop(&mut self) {
+        self.release_all();
+    }
+}

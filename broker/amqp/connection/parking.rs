@@ -1,0 +1,67 @@
+//! Publishes that arrive under an alarm.
+//!
+//! They are set aside as raw frames, with all that follows on their channels, so that the connection's other
+//! channels go on: their acks are what clears the alarm. Once enough is parked the socket is no longer read.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::amqp::wire::{Frame, FrameKind};
+use crate::node::clients::Clients;
+
+const MOST_PARKED: usize = 256 << 10;
+/// What is kept, over all connections, for clients that hung up while blocked.
+const MOST_ORPHANED: u64 = 64 << 20;
+
+const BASIC_PUBLISH: [u8; 4] = [0, 60, 0, 40];
+const CONNECTION_CLOSE: [u8; 4] = [0, 10, 0, 50];
+
+#[derive(Default)]
+pub struct Parking {
+    frames: Vec<u8>,
+    channels: BTreeSet<u16>,
+    /// This connection's share of [`MOST_ORPHANED`].
+    orphaned_bytes: u64,
+}
+
+impl Parking {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// Whether nothing more may be read: the bound is reached, or `connection.close` waits behind what is parked.
+    pub fn is_full(&self) -> bool {
+        self.frames.len() >= MOST_PARKED || self.channels.contains(&0)
+    }
+
+    /// Parks `frame` if it has to wait, and returns whether it did.
+    pub fn park(&mut self, frame: &Frame) -> bool {
+        let is = |method| frame.kind == FrameKind::Method && frame.payload.starts_with(method);
+        let waits = match frame.channel {
+            0 => is(&CONNECTION_CLOSE) && !self.is_empty(),
+            channel => is(&BASIC_PUBLISH) || self.channels.contains(&channel),
+        };
+        if waits {
+            self.channels.insert(frame.channel);
+            frame.write(&mut self.frames);
+        }
+        waits
+    }
+
+    pub fn take(&mut self) -> Vec<u8> {
+        self.channels.clear();
+        std::mem::take(&mut self.frames)
+    }
+
+    /// Asks to keep what is parked, and `buffered` more, though the client is gone.
+    pub fn orphan(&mut self, clients: &Clients, buffered: usize) -> bool {
+        // The rest of the connection counts too, so that many with little parked are bounded as well.
+        self.orphaned_bytes = (self.frames.len() + buffered + (16 << 10)) as u64;
+        clients.orphaned_bytes.fetch_add(self.orphaned_bytes, Relaxed) + self.orphaned_bytes <= MOST_ORPHANED
+    }
+
+    pub fn end_orphanhood(&mut self, clients: &Clients) {
+        clients.orphaned_bytes.fetch_sub(std::mem::take(&mut self.orphaned_bytes), Relaxed);
+    }
+}

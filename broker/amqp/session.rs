@@ -1,0 +1,110 @@
+//! What the channels of one open connection share.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::output::Output;
+use super::wire::{Table, Value};
+use crate::access::Grant;
+use crate::clock::{Micros, NEVER};
+use crate::node::Node;
+use crate::node::clients::{Client, ConsumerKey};
+use crate::queue::Queue;
+use crate::store::QueueId;
+use crate::vhost::{Actor, Publisher, VHost};
+
+/// What the client said about itself that changes how it is served.
+#[derive(Clone, Copy, Default)]
+pub struct Capabilities {
+    pub failed_login_close: bool,
+    pub cancel_notify: bool,
+    pub blocked_notify: bool,
+    /// py-amqp expects a server not named RabbitMQ to apply `basic.qos` to running consumers.
+    pub live_prefetch: bool,
+}
+
+impl Capabilities {
+    pub fn of(client_properties: &Table) -> Self {
+        let listed = client_properties.get("capabilities").and_then(Value::as_table);
+        let has = |name| listed.and_then(|listed| listed.get(name)?.as_bool()) == Some(true);
+        Self {
+            failed_login_close: has("authentication_failure_close"),
+            cancel_notify: has("consumer_cancel_notify"),
+            blocked_notify: has("connection.blocked"),
+            live_prefetch: client_properties.get("product").and_then(Value::as_str) == Some("py-amqp"),
+        }
+    }
+}
+
+pub struct Session {
+    pub node: Arc<Node>,
+    pub vhost: Arc<VHost>,
+    pub client: Arc<Client>,
+    pub grant: Arc<Grant>,
+    pub capabilities: Capabilities,
+    pub now: Micros,
+    pub output: Output,
+    /// The publishes and settlements of the read in hand, from all channels.
+    pub publisher: Publisher,
+    /// The channels that have something to do once those are committed.
+    pub staged_channels: Vec<u16>,
+    /// Consumers with deliveries to collect, in turn.
+    pub ready_consumers: VecDeque<ConsumerKey>,
+    /// There are direct replies to take from the mailbox.
+    pub replies_wait: bool,
+    pub consumers_made: u64,
+    pub exclusive_queues: HashMap<QueueId, Arc<Queue>>,
+    /// The bytes of bodies that are still arriving, and of uncommitted transactions.
+    pub held_bytes: u64,
+    /// No channel's consumer time-out comes before this.
+    pub next_timeout: Micros,
+    /// The client has hung up. What it published still counts, but it takes and settles nothing more.
+    pub orphaned: bool,
+}
+
+impl Session {
+    pub fn new(node: Arc<Node>, client: Arc<Client>, vhost: Arc<VHost>, grant: Arc<Grant>, output: Output) -> Self {
+        Self {
+            capabilities: Capabilities::of(&client.profile.properties),
+            publisher: Publisher::new(vhost.clone(), Some(grant.clone()), false),
+            node,
+            vhost,
+            client,
+            grant,
+            output,
+            now: 0,
+            staged_channels: Vec::new(),
+            ready_consumers: VecDeque::new(),
+            replies_wait: false,
+            consumers_made: 0,
+            exclusive_queues: HashMap::default(),
+            held_bytes: 0,
+            next_timeout: NEVER,
+            orphaned: false,
+        }
+    }
+
+    /// Notes an exclusive queue, to be deleted with the connection.
+    pub fn own(&mut self, queue: &Arc<Queue>) {
+        // Those deleted meanwhile are cleared out only when the map would have to grow.
+        if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
+            self.exclusive_queues.retain(|_, queue| !queue.lock().is_deleted());
+            self.exclusive_queues.reserve(self.exclusive_queues.len());
+        }
+        self.exclusive_queues.insert(queue.id, queue.clone());
+    }
+
+    pub fn actor(&self) -> Actor<'_> {
+        Actor { grant: Some(&self.grant), connection: Some(self.client.id) }
+    }
+}
+
+/// A name that nobody can guess.
+pub fn random_name(prefix: &str) -> String {
+    use base64::Engine;
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    format!("{prefix}{}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(bytes))
+}
