@@ -3,15 +3,18 @@
 pub mod control;
 
 pub mod access;
+pub mod admin;
 pub mod amqp;
 pub mod clock;
 pub mod config;
+pub mod http;
 pub mod logging;
 pub mod node;
 pub mod policy;
 pub mod queue;
 pub mod resources;
 pub mod routing;
+pub mod server;
 pub mod store;
 pub mod tls;
 pub mod vhost;

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 use std::str::FromStr;
-use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
@@ -12,7 +12,7 @@ use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
-static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static FILTER: Mutex<Option<(LogLevel, reload::Handle<Targets, Registry>)>> = Mutex::new(None);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogLevel {
@@ -89,14 +89,25 @@ pub fn init(level: LogLevel, format: LogFormat) {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(filter).with(lines).init();
-    FILTER.get_or_init(|| handle);
+    *FILTER.lock() = Some((level, handle));
 }
 
 /// Changes the level of the log that [`init`] started.
 pub fn set_level(level: LogLevel) {
-    if let Some(filter) = FILTER.get() {
+    if let Some((current, filter)) = &mut *FILTER.lock() {
+        *current = level;
         filter.reload(level.filter()).expect("the global subscriber is never dropped");
     }
+}
+
+/// The level in force, once the log has started.
+pub fn level() -> Option<LogLevel> {
+    FILTER.lock().as_ref().map(|(level, _)| *level)
+}
+
+/// `text` as the log would show it, for a line that is printed some other way.
+pub fn escaped(text: impl fmt::Display) -> impl fmt::Display {
+    fmt::from_fn(move |line| write!(Escaped(line), "{text}"))
 }
 
 fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {

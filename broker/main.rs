@@ -1,1 +1,90 @@
-fn main() {}
+//! The `broker` command: its flags, and the one place where a fatal error is printed.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use leveret::config::Config;
+use leveret::config::values::address;
+use leveret::control::endpoint::Endpoint;
+use leveret::logging;
+use leveret::server::Server;
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// Leveret, a message broker that RabbitMQ's clients and scripts use unchanged.
+///
+/// With no flags it listens on loopback, and `ctl` finds it from any folder. Flags beat the configuration file.
+#[derive(Parser)]
+#[command(name = "broker", version)]
+struct Flags {
+    /// A TOML file, or one in rabbitmq.conf syntax if its name ends in .conf
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where messages and definitions are kept [default: ~/.local/share/leveret]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Where to listen for AMQP: HOST:PORT, or a port on loopback [default: 127.0.0.1:5672]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    amqp: Option<SocketAddr>,
+
+    /// Where to listen for HTTP [default: 127.0.0.1:15672]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    http: Option<SocketAddr>,
+
+    /// Where to listen for ctl; an address other than loopback needs a TLS certificate
+    /// [default: ~/.local/state/leveret/control.sock]
+    #[arg(long, value_name = "SOCKET_PATH|ADDR")]
+    control: Option<Endpoint>,
+
+    /// Check the configuration and the files that it names, then exit
+    #[arg(long)]
+    check_config: bool,
+}
+
+impl Flags {
+    fn override_in(&self, config: &mut Config) -> Result<(), Box<dyn Error>> {
+        let listeners = &mut config.listeners;
+        if let Some(amqp) = self.amqp {
+            listeners.amqp = BTreeMap::from([("default".into(), amqp)]);
+        }
+        listeners.http = self.http.or(listeners.http);
+        let in_file = listeners.control_socket.clone().map(Endpoint::Socket);
+        match self.control.clone().or(in_file).map_or_else(Endpoint::user_default, Ok)? {
+            Endpoint::Socket(path) => listeners.control_socket = Some(path),
+            tcp @ Endpoint::Tcp { .. } => match address(&tcp.to_string())? {
+                near if near.ip().is_loopback() => listeners.control_tcp = Some(near),
+                far => listeners.control_tls = Some(far),
+            },
+        }
+        config.data_dir = path::absolute(self.data_dir.as_ref().unwrap_or(&config.data_dir))?;
+        Ok(())
+    }
+}
+
+fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
+    let (mut config, warnings) = flags.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    flags.override_in(&mut config)?;
+    let (level, format) = (config.log_level, config.log_format);
+    let server = Server::prepare(config, flags.config.map(path::absolute).transpose()?)?;
+    if flags.check_config {
+        warnings.iter().try_for_each(|warning| writeln!(std::io::stderr(), "warning: {warning}"))?;
+        return Ok(writeln!(std::io::stdout(), "The configuration is good")?);
+    }
+    logging::init(level, format);
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(server.run()?)
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Flags::parse()) else { return ExitCode::SUCCESS };
+    _ = writeln!(std::io::stderr(), "error: {}", logging::escaped(error));
+    ExitCode::FAILURE
+}

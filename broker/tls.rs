@@ -27,6 +27,11 @@ const CIPHERS: [(&str, CipherSuite); 9] = [
     ("ECDHE-RSA-CHACHA20-POLY1305", CipherSuite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256),
 ];
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
+pub fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
 pub fn offers_version(name: &str) -> bool {
     VERSIONS.iter().any(|&(known, _)| known == name)
 }
@@ -85,8 +90,7 @@ impl TlsSettings {
         let key = self.key.as_deref().unwrap_or(certificate);
         let key = PrivateKeyDer::from_pem_file(key).map_err(unreadable("an unencrypted private key", key))?;
 
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-        let mut provider = ring::default_provider();
+        let mut provider = provider();
         let suites = chosen(&CIPHERS, &self.ciphers);
         provider.cipher_suites.retain(|suite| suites.contains(&suite.suite()));
         let provider = Arc::new(provider);

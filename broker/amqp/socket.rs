@@ -25,32 +25,24 @@ const TURN_BYTES: usize = 128 << 10;
 const TURN_ROUNDS: usize = 8;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send {
-    const TLS: bool;
-
     fn tcp(&self) -> &TcpStream;
 }
 
 impl Transport for TcpStream {
-    const TLS: bool = false;
-
     fn tcp(&self) -> &TcpStream {
         self
     }
 }
 
 impl Transport for TlsStream<TcpStream> {
-    const TLS: bool = true;
-
     fn tcp(&self) -> &TcpStream {
         self.get_ref().0
     }
 }
 
 /// Serves one client until its connection ends.
-pub async fn serve<T: Transport>(node: Arc<Node>, stream: T) {
-    let (Ok(peer), Ok(local)) = (stream.tcp().peer_addr(), stream.tcp().local_addr()) else { return };
-    _ = stream.tcp().set_nodelay(true);
-    let connection = Connection::new(node.clone(), Ends { peer, local, tls: T::TLS }, node.clock().now());
+pub async fn serve<T: Transport>(node: Arc<Node>, stream: T, ends: Ends) {
+    let connection = Connection::new(node.clone(), ends, node.clock().now());
     let timer = pin!(tokio::time::sleep(Duration::ZERO));
     let mut task = Task { node: &node, connection, stream, timer, timer_set_for: NEVER };
     while poll_fn(|context| task.turn(context)).await {

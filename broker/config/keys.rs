@@ -80,7 +80,7 @@ impl Key {
 #[rustfmt::skip] // One row for each key.
 pub static KEYS: &[Key] = &[
     key("data_dir", |c, v| set(&mut c.data_dir, v.path()), |c| c.data_dir.display().to_string()),
-    key("cluster_name", |c, v| set(&mut c.cluster_name, v.name().map(Some)), |c| maybe(&c.cluster_name)),
+    key("cluster_name", |c, v| set(&mut c.cluster_name, v.name()), |c| c.cluster_name.clone()),
 
     key("listeners.tcp.*", |c, v| v.listen(&mut c.listeners.amqp), |c| list(c.listeners.amqp.values()))
         .or(&["listeners.tcp"]),

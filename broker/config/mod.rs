@@ -29,7 +29,7 @@ const HTTPS_PORT: u16 = 15671;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub data_dir: PathBuf,
-    pub cluster_name: Option<String>,
+    pub cluster_name: String,
     pub listeners: Listeners,
     pub tls: TlsSettings,
     /// Used for HTTPS in place of `tls` once any of it is set.
@@ -67,7 +67,7 @@ pub struct Listeners {
     pub amqps: BTreeMap<String, SocketAddr>,
     pub http: Option<SocketAddr>,
     pub https: Option<SocketAddr>,
-    /// `None` is the place where `ctl` looks by default.
+    /// When no socket is named, the `broker` binary fills in the place where `ctl` looks.
     pub control_socket: Option<PathBuf>,
     pub control_tcp: Option<SocketAddr>,
     pub control_tls: Option<SocketAddr>,
@@ -129,7 +129,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             data_dir: dirs::data_local_dir().unwrap_or_default().join("leveret"),
-            cluster_name: None,
+            cluster_name: "leveret".into(),
             listeners: Listeners {
                 amqp: BTreeMap::from([("default".into(), loopback(AMQP_PORT))]),
                 amqps: BTreeMap::new(),

@@ -104,7 +104,7 @@ fn errors_name_file_line_and_key() {
 
 #[test]
 fn a_conf_value_can_come_from_the_environment() {
-    assert_eq!(conf("cluster_name = a-$(CARGO_PKG_NAME)-b").0.cluster_name.unwrap(), "a-leveret-b");
+    assert_eq!(conf("cluster_name = a-$(CARGO_PKG_NAME)-b").0.cluster_name, "a-leveret-b");
 }
 
 #[test]

@@ -35,6 +35,9 @@ pub use self::stats::{Counters, Stats};
 use crate::clock::{Clock, Micros, NEVER};
 use crate::store::{Change, Position, QueueId, Records, Store};
 
+/// Tells a consumer how often a message was requeued.
+pub const DELIVERY_COUNT_HEADER: &str = "x-delivery-count";
+
 const WARNING_INTERVAL: Micros = 10_000_000;
 
 /// What all queues share.

@@ -48,11 +48,22 @@ impl Broker {
 
     /// The file's name picks the syntax: `leveret.toml` or `rabbitmq.conf`.
     pub fn with_config(file_name: &str, text: &str) -> Self {
+        Self::launch(Command::new(BROKER), file_name, text)
+    }
+
+    /// Under a hard limit on open files, until it is first restarted.
+    pub fn with_descriptors(limit: u32) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("ulimit -n {limit} && exec \"$0\" \"$@\""), BROKER]);
+        Self::launch(shell, "leveret.toml", "")
+    }
+
+    fn launch(command: Command, file_name: &str, text: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let config = dir.path().join(file_name);
         fs::write(&config, text).unwrap();
         let (amqp_port, http_port) = (free_port(), free_port());
-        let process = spawn(dir.path(), &config, amqp_port, http_port);
+        let process = spawn(command, dir.path(), &config, amqp_port, http_port);
         let mut broker = Self { amqp_port, http_port, dir, config, process };
         broker.await_listening();
         broker
@@ -60,7 +71,7 @@ impl Broker {
 
     /// Starts again on the same data and ports.
     pub fn resume(&mut self) {
-        self.process = spawn(self.dir.path(), &self.config, self.amqp_port, self.http_port);
+        self.process = spawn(Command::new(BROKER), self.dir.path(), &self.config, self.amqp_port, self.http_port);
         self.await_listening();
     }
 
@@ -173,9 +184,9 @@ impl Drop for Broker {
     }
 }
 
-fn spawn(dir: &Path, config: &Path, amqp_port: u16, http_port: u16) -> Child {
+fn spawn(mut command: Command, dir: &Path, config: &Path, amqp_port: u16, http_port: u16) -> Child {
     let log = File::options().create(true).append(true).open(dir.join("log")).unwrap();
-    Command::new(BROKER)
+    command
         .args([OsStr::new("--config"), config.as_os_str()])
         .args(["--data-dir", "data", "--control", "./control.sock"])
         .args(["--amqp", &format!("127.0.0.1:{amqp_port}"), "--http", &format!("127.0.0.1:{http_port}")])

@@ -1,3 +1,8 @@
 //! The real binaries, driven from outside. One module for each subject.
 
 pub mod harness;
+
+mod access;
+mod definitions;
+mod startup;
+mod tls;

@@ -12,7 +12,9 @@ use crate::amqp::session::{Session, random_name};
 use crate::amqp::wire::{AmqpError, Method, Properties, Resource, TableRef, ValueRef};
 use crate::clock::{Micros, NEVER, micros};
 use crate::node::clients::{Client, ConsumerInfo, ConsumerKey, Signal};
-use crate::queue::{ConsumerId, ConsumerSpec, Delivery, Disposition, Fetched, Queue, Recipient, State};
+use crate::queue::{
+    ConsumerId, ConsumerSpec, DELIVERY_COUNT_HEADER, Delivery, Disposition, Fetched, Queue, Recipient, State,
+};
 use crate::store::{Envelope, Run};
 use crate::vhost::Batch;
 
@@ -108,7 +110,7 @@ impl Courier<'_> {
             } else {
                 let (count, mut counted) = (ValueRef::I64(delivery_count.into()), Vec::new());
                 Properties::trusted(message.envelope.properties)
-                    .write_edited(&[("x-delivery-count", Some(count))], &mut counted);
+                    .write_edited(&[(DELIVERY_COUNT_HEADER, Some(count))], &mut counted);
                 output.content(self.channel, &counted, message.body);
             }
         }

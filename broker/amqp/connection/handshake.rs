@@ -80,7 +80,7 @@ pub fn greet(node: &Node, output: &mut Output) {
         ("product_name", "Leveret"),
         ("product_version", env!("CARGO_PKG_VERSION")),
         ("platform", "Rust"),
-        ("cluster_name", node.config.cluster_name.as_deref().unwrap_or("leveret")),
+        ("cluster_name", &node.config.cluster_name),
     ]);
     properties.insert("capabilities", Value::Table(CAPABILITIES.map(|name| (name, true)).into_iter().collect()));
     let properties = properties.to_bytes();

@@ -132,6 +132,11 @@ impl State {
         }
     }
 
+    /// Whether the consumer has been dealt messages that it has not collected, as while they are read from disk.
+    pub fn has_uncollected(&mut self, id: ConsumerId) -> bool {
+        self.consumers.get(id).is_some_and(|consumer| consumer.next_dealt().is_some())
+    }
+
     /// Hands `send` what a consumer was dealt, for as long as it returns true.
     /// Returns whether more is waiting; if not, the recipient is told when there is.
     #[inline]

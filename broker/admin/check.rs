@@ -1,0 +1,163 @@
+//! Finding the set-ups that will strand or drop messages.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graphmap::DiGraphMap;
+
+use super::Admin;
+use crate::amqp::wire::Properties;
+use crate::queue::Queue;
+use crate::queue::settings::{DeadLetter, Overflow, QueueSettings};
+use crate::routing::{Destination, ExchangeKind, Message, Origin, Router, Scratch};
+use crate::vhost::{UNDELIVERABLE, VHost};
+
+/// Stands for a routing key that cannot be known. Only a binding that takes every key takes it.
+const ANY_KEY: &str = "\0";
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub subject: Destination,
+    /// What is wrong and what will come of it, in one line.
+    pub problem: String,
+}
+
+struct Survey<'r> {
+    router: &'r Router<Arc<Queue>>,
+    /// The exchanges from which some queue can be reached.
+    fruitful: HashSet<&'r str>,
+    /// An edge for each way that messages go from one queue to another with no client's help.
+    unattended: DiGraphMap<&'r str, ()>,
+    findings: BTreeSet<Finding>,
+    scratch: Scratch,
+}
+
+impl Admin {
+    /// Sorted.
+    pub fn check_topology(&self, vhost: &VHost) -> Vec<Finding> {
+        let topology = vhost.topology();
+        let router = &topology.router;
+        let (unattended, findings, scratch) = Default::default();
+        let mut survey = Survey { router, fruitful: fruitful_exchanges(router), unattended, findings, scratch };
+        survey.alternates();
+        for queue in router.queues() {
+            survey.transient_sources(queue);
+            let settings = topology.settings_of(&queue.spec);
+            if let Some(dead_letter) = &settings.dead_letter {
+                survey.dead_letters(queue, dead_letter, dies_unattended(&settings));
+            }
+        }
+        survey.rings();
+        survey.findings.into_iter().collect()
+    }
+}
+
+fn dies_unattended(settings: &QueueSettings) -> bool {
+    let is_bounded = settings.max_length.or(settings.max_length_bytes).is_some();
+    settings.message_ttl.is_some() || (is_bounded && settings.overflow != Overflow::RejectPublish)
+}
+
+/// Walks backwards from the queues, along bindings and alternates.
+fn fruitful_exchanges(router: &Router<Arc<Queue>>) -> HashSet<&str> {
+    let (mut feeds, mut pending) = (DiGraphMap::<&str, ()>::new(), vec![""]);
+    for binding in router.bindings() {
+        match &binding.destination {
+            Destination::Queue(_) => pending.push(&binding.source),
+            Destination::Exchange(name) => _ = feeds.add_edge(name, &binding.source, ()),
+        }
+    }
+    for exchange in router.exchanges() {
+        exchange.alternate().map(|alternate| feeds.add_edge(alternate, &exchange.spec().name, ()));
+    }
+    let mut fruitful = HashSet::new();
+    while let Some(name) = pending.pop() {
+        if fruitful.insert(name) {
+            pending.extend(feeds.neighbors(name));
+        }
+    }
+    fruitful
+}
+
+impl<'r> Survey<'r> {
+    fn report(&mut self, queue: &str, problem: String) {
+        self.findings.insert(Finding { subject: Destination::Queue(queue.into()), problem });
+    }
+
+    fn alternates(&mut self) {
+        for exchange in self.router.exchanges() {
+            if let Some(missing) = exchange.alternate().filter(|name| self.router.exchange(name).is_none()) {
+                let problem =
+                    format!("its alternate exchange '{missing}' does not exist, so what matches no binding is dropped");
+                self.findings.insert(Finding { subject: Destination::Exchange(exchange.spec().name.clone()), problem });
+            }
+        }
+    }
+
+    fn transient_sources(&mut self, queue: &Queue) {
+        for binding in self.router.bindings_to(&Destination::Queue(queue.name().into())) {
+            let source = &binding.source;
+            if queue.is_stored() && self.router.exchange(source).is_some_and(|exchange| !exchange.spec().durable) {
+                let problem =
+                    format!("it is durable, but exchange '{source}' is not, so a restart loses their binding");
+                self.report(queue.name(), problem);
+            }
+        }
+    }
+
+    fn dead_letters(&mut self, queue: &'r Queue, dead_letter: &DeadLetter, dies_unattended: bool) {
+        let (name, exchange) = (queue.name(), dead_letter.exchange.as_str());
+        let stranded = |fault: &str| {
+            format!("its dead-letter exchange '{exchange}' {fault}, so dead letters go to {UNDELIVERABLE}")
+        };
+        let Some(found) = self.router.exchange(exchange) else { return self.report(name, stranded("does not exist")) };
+        if queue.is_stored() && !found.spec().durable {
+            self.report(
+                name,
+                format!("it is durable, but its dead-letter exchange '{exchange}' will not survive a restart"),
+            );
+        }
+        if !self.fruitful.contains(exchange) {
+            return self.report(name, stranded("leads to no queue"));
+        }
+        for key in
+            dead_letter.routing_key.as_deref().map_or_else(|| self.arrival_keys(name), |key| BTreeSet::from([key]))
+        {
+            let message =
+                Message { routing_key: key.as_bytes(), properties: &Properties::EMPTY, origin: Origin::Broker };
+            let Ok(routed) = self.router.route(exchange.as_bytes(), message, &mut self.scratch) else { continue };
+            for target in routed.queues().filter(|_| dies_unattended) {
+                let target = self.router.queue(target.name()).expect("only a delay leads to a holder");
+                self.unattended.add_edge(name, target.name(), ());
+            }
+            // A route that is not cacheable depends on more than the key.
+            if routed.is_empty() && routed.cacheable && key != ANY_KEY {
+                self.report(name, stranded(&format!("routes the key '{key}' nowhere")));
+            }
+        }
+    }
+
+    /// The routing keys that messages in `queue` have. One with no bindings is fed by the default exchange.
+    fn arrival_keys(&self, queue: &'r str) -> BTreeSet<&'r str> {
+        let router = self.router;
+        let is_direct = |name| router.exchange(name).is_some_and(|source| source.spec().kind == ExchangeKind::Direct);
+        let bindings = router.bindings_to(&Destination::Queue(queue.into()));
+        let keys: BTreeSet<_> = bindings.map(|one| if is_direct(&one.source) { &one.key } else { ANY_KEY }).collect();
+        if keys.is_empty() { BTreeSet::from([queue]) } else { keys }
+    }
+
+    fn rings(&mut self) {
+        for group in kosaraju_scc(&self.unattended) {
+            let members: HashSet<_> = group.into_iter().collect();
+            for &queue in &members {
+                if let Some(next) = self.unattended.neighbors(queue).filter(|next| members.contains(next)).min() {
+                    let problem = format!(
+                        "its dead letters go to '{next}' and come back in a cycle with no consumer in it, \
+                         so they end in {UNDELIVERABLE}"
+                    );
+                    self.report(queue, problem);
+                }
+            }
+        }
+    }
+}

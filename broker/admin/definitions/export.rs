@@ -1,0 +1,160 @@
+//! Writing the broker's definitions out, sorted, so that two exports of the same state are the same.
+
+use std::collections::HashSet;
+
+use serde_json::json;
+
+use super::{
+    BindingDefinition, Definitions, DestinationType, ExchangeDefinition, GlobalParameter, OPERATOR_POLICY, Parameter,
+    PermissionsDefinition, PolicyDefinition, PolicyRule, QueueDefinition, TopicPermissionsDefinition, UserDefinition,
+    VHOST_LIMITS, VhostDefinition, VhostMetadata,
+};
+use crate::access::{Permissions, TopicPermissions, User};
+use crate::admin::{Admin, PRODUCT_NAME, PRODUCT_VERSION, Result};
+use crate::amqp::RABBITMQ_VERSION;
+use crate::amqp::wire::RESERVED_PREFIX;
+use crate::policy::PolicyKind;
+use crate::routing::Destination;
+use crate::vhost::{VHost, VHostSpec};
+
+impl Admin {
+    /// Everything, or with `only` what is in that vhost, written so that it can be imported into any other.
+    pub fn export(&self, only: Option<&str>) -> Result<Definitions> {
+        let versions = [
+            ("rabbit_version", RABBITMQ_VERSION),
+            ("rabbitmq_version", RABBITMQ_VERSION),
+            ("product_name", PRODUCT_NAME),
+            ("product_version", PRODUCT_VERSION),
+        ];
+        let other = versions.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let mut document = Definitions { other, ..Definitions::default() };
+        let vhosts = self.vhosts(only)?;
+        for vhost in &vhosts {
+            let name = only.is_none().then(|| vhost.name.to_string());
+            self.export_rules(vhost, &name, &mut document);
+            self.export_topology(vhost, &name, &mut document);
+        }
+        if only.is_none() {
+            document.users = Some(self.users().iter().map(|user| (&**user).into()).collect());
+            document.vhosts = Some(vhosts.iter().map(|vhost| (&vhost.topology().spec).into()).collect());
+            document.permissions = Some(self.permissions(None, None)?.into_iter().map(Into::into).collect());
+            document.topic_permissions =
+                Some(self.topic_permissions(None, None)?.into_iter().map(Into::into).collect());
+            let parameters = self.shared.global_parameters.lock().clone();
+            document.global_parameters =
+                Some(parameters.into_iter().map(|(name, value)| GlobalParameter { name, value }).collect());
+        }
+        Ok(document)
+    }
+
+    fn export_rules(&self, from: &VHost, vhost: &Option<String>, document: &mut Definitions) {
+        for policy in self.policies(from, PolicyKind::User) {
+            document.policies.push(PolicyDefinition {
+                vhost: vhost.clone(),
+                name: policy.name.clone(),
+                rule: (&*policy).into(),
+            });
+        }
+        let mut add = |component: &str, name: &str, value| {
+            document.parameters.push(Parameter {
+                vhost: vhost.clone(),
+                component: component.into(),
+                name: name.into(),
+                value,
+            });
+        };
+        for policy in self.policies(from, PolicyKind::Operator) {
+            add(OPERATOR_POLICY, &policy.name, json!(PolicyRule::from(&*policy)));
+        }
+        let limits = from.topology().spec.limits();
+        if !limits.is_empty() {
+            add(VHOST_LIMITS, "limits", json!(limits));
+        }
+    }
+
+    /// Leaves out what belongs to one client: exclusive queues, and transient ones that the broker named.
+    fn export_topology(&self, from: &VHost, vhost: &Option<String>, document: &mut Definitions) {
+        let (mut queues, mut exchanges, mut bindings): (Vec<_>, Vec<_>, Vec<_>) = {
+            // Under one lock, so that no binding lacks an end.
+            let router = &from.topology().router;
+            let exchanges = router.exchanges().map(|exchange| exchange.spec().clone());
+            (router.queues().cloned().collect(), exchanges.collect(), router.bindings().cloned().collect())
+        };
+        queues.retain(|queue| {
+            !queue.spec.exclusive && (queue.spec.durable || !queue.name().starts_with(RESERVED_PREFIX))
+        });
+        queues.sort_unstable_by(|a, b| a.name().cmp(b.name()));
+        document.queues.extend(queues.iter().map(|queue| QueueDefinition {
+            name: queue.name().into(),
+            vhost: vhost.clone(),
+            kind: Some(queue.spec.queue_type().to_string()),
+            durable: queue.spec.durable,
+            auto_delete: queue.spec.auto_delete,
+            arguments: queue.spec.arguments.to_json(),
+        }));
+
+        exchanges.retain(|spec| !spec.name.is_empty() && !spec.name.starts_with(RESERVED_PREFIX));
+        exchanges.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        document.exchanges.extend(exchanges.into_iter().map(|spec| ExchangeDefinition {
+            name: spec.name,
+            vhost: vhost.clone(),
+            kind: spec.kind.to_string(),
+            durable: spec.durable,
+            auto_delete: spec.auto_delete,
+            internal: spec.internal,
+            arguments: spec.arguments.to_json(),
+        }));
+
+        let exported: HashSet<_> = queues.iter().map(|queue| queue.name()).collect();
+        bindings
+            .retain(|binding| !matches!(&binding.destination, Destination::Queue(name) if !exported.contains(&**name)));
+        bindings.sort_unstable_by(|a, b| {
+            let by_ends = (&a.source, &a.destination, &a.key).cmp(&(&b.source, &b.destination, &b.key));
+            by_ends.then_with(|| a.arguments.to_bytes().cmp(&b.arguments.to_bytes()))
+        });
+        document.bindings.extend(bindings.into_iter().map(|binding| {
+            let (destination_type, destination) = match binding.destination {
+                Destination::Queue(name) => (DestinationType::Queue, name),
+                Destination::Exchange(name) => (DestinationType::Exchange, name),
+            };
+            let (source, routing_key, arguments) = (binding.source, binding.key, binding.arguments.to_json());
+            BindingDefinition { source, vhost: vhost.clone(), destination, destination_type, routing_key, arguments }
+        }));
+    }
+}
+
+impl From<&User> for UserDefinition {
+    fn from(user: &User) -> Self {
+        Self {
+            name: user.name.clone(),
+            password_hash: Some(user.password.to_base64()),
+            hashing_algorithm: Some(user.password.algorithm().as_str().into()),
+            password: None,
+            tags: user.tags.clone(),
+            limits: user.limits.by_name(),
+        }
+    }
+}
+
+impl From<&VHostSpec> for VhostDefinition {
+    fn from(spec: &VHostSpec) -> Self {
+        let metadata = VhostMetadata {
+            description: Some(spec.description.clone()),
+            tags: Some(spec.tags.clone()),
+            default_queue_type: spec.default_queue_type.map(|kind| kind.to_string()),
+        };
+        Self { name: spec.name.clone(), beside: VhostMetadata::default(), metadata, limits: spec.limits() }
+    }
+}
+
+impl From<Permissions> for PermissionsDefinition {
+    fn from(Permissions { user, vhost, configure, write, read }: Permissions) -> Self {
+        Self { user, vhost, configure: configure.into(), write: write.into(), read: read.into() }
+    }
+}
+
+impl From<TopicPermissions> for TopicPermissionsDefinition {
+    fn from(TopicPermissions { user, vhost, exchange, write, read }: TopicPermissions) -> Self {
+        Self { user, vhost, exchange, write: write.into(), read: read.into() }
+    }
+}

@@ -1,0 +1,156 @@
+//! Looking through the messages of a queue or a delayed exchange, and cancelling delayed ones.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use super::error::{invalid, stopping};
+use super::messages::unix_ms;
+use super::{Admin, ErrorKind, Message, Result};
+use crate::access::{Permission, ResourceKind};
+use crate::amqp::wire::{Properties, Resource};
+use crate::queue::death::{self, DeathReason};
+use crate::queue::{Page, Queue, Scan, Scanned};
+
+/// Messages in the order of delivery, a block at a time, so that any number take little memory.
+pub struct Pages {
+    admin: Admin,
+    /// Away while a block is being read, and gone after the last.
+    scan: Option<Scan>,
+    wanted: usize,
+    delayed: bool,
+}
+
+/// The messages in a queue whose latest death was in one queue for one reason.
+pub struct DeadLetterGroup {
+    /// Empty for those that never died.
+    pub queue: String,
+    pub reason: Option<DeathReason>,
+    pub count: u64,
+    /// The earliest of these deaths, in milliseconds since the Unix epoch.
+    pub oldest_at: u64,
+}
+
+impl Pages {
+    pub async fn next(&mut self) -> Result<Option<Vec<Message>>> {
+        let Some(mut scan) = self.scan.take().filter(|_| self.wanted > 0) else { return Ok(None) };
+        let (wanted, delayed) = (self.wanted, self.delayed);
+        let read = move |admin: &Admin| {
+            let clock = admin.node.clock();
+            let copy = |Scanned { message, redelivered, deadline, .. }: Scanned| {
+                let mut copy = Message::copy(message, redelivered, clock);
+                copy.due_at = delayed.then(|| unix_ms(clock, deadline));
+                copy
+            };
+            let messages =
+                admin.read(&mut scan)?.map(|page| page.messages().take(wanted).map(copy).collect::<Vec<_>>());
+            Ok((messages, scan))
+        };
+        let (Some(messages), scan) = self.admin.off_thread(read).await? else { return Ok(None) };
+        (self.scan, self.wanted) = (Some(scan), wanted - messages.len());
+        Ok(Some(messages))
+    }
+}
+
+impl Admin {
+    /// The next block of a scan. It may wait for the disk.
+    pub(super) fn read(&self, scan: &mut Scan) -> Result<Option<Page>> {
+        if self.node.is_stopping() {
+            return Err(stopping());
+        }
+        let unreadable = |error: io::Error| ErrorKind::Unavailable.error(format!("cannot read the messages: {error}"));
+        scan.next().transpose().map_err(unreadable)
+    }
+
+    pub(super) fn readable_queue(&self, vhost: &str, name: &str) -> Result<Arc<Queue>> {
+        let entered = self.enter(vhost)?;
+        Ok(entered.vhost.readable_queue(name, entered.actor())?)
+    }
+
+    fn holder(&self, vhost: &str, name: &str) -> Result<Arc<Queue>> {
+        let (entered, resource) = (self.enter(vhost)?, Resource::exchange(name, vhost));
+        entered.actor().may(Permission::Read, ResourceKind::Exchange, name)?;
+        let topology = entered.vhost.topology();
+        let exchange = topology.router.exchange(name).ok_or_else(|| resource.not_found())?;
+        exchange.holder().cloned().ok_or_else(|| invalid(format!("{resource} is not of type x-delayed-message")))
+    }
+
+    fn pages(&self, queue: &Arc<Queue>, count: Option<u64>) -> Pages {
+        let wanted = count.and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX);
+        Pages { admin: self.clone(), scan: Some(queue.scan()), wanted, delayed: queue.holds_delayed }
+    }
+
+    /// A queue's ready messages, from its head. Changes nothing.
+    pub fn peek(&self, vhost: &str, queue: &str, count: Option<u64>) -> Result<Pages> {
+        Ok(self.pages(&self.readable_queue(vhost, queue)?, count))
+    }
+
+    /// The messages that a delayed exchange holds, in the order of their arrival.
+    pub fn list_delayed(&self, vhost: &str, exchange: &str, count: Option<u64>) -> Result<Pages> {
+        Ok(self.pages(&self.holder(vhost, exchange)?, count))
+    }
+
+    /// Drops the held messages that have this id, or with none all of them. Returns how many.
+    pub async fn cancel_delayed(&self, vhost: &str, exchange: &str, message_id: Option<String>) -> Result<u64> {
+        let holder = self.holder(vhost, exchange)?;
+        let cancel = move |admin: &Self| {
+            let count = match message_id {
+                Some(id) => admin.drop_by_id(&holder, id.as_bytes())?,
+                None => holder.lock().purge(),
+            };
+            let exchange = Resource::exchange(holder.name(), &holder.vhost);
+            admin.log(format_args!("{count} delayed message(s) of {exchange} were cancelled"));
+            Ok(count)
+        };
+        let count = self.off_thread(cancel).await?;
+        self.all_synced().await.map(|()| count)
+    }
+
+    fn drop_by_id(&self, holder: &Arc<Queue>, id: &[u8]) -> Result<u64> {
+        let (mut scan, mut dropped) = (holder.scan(), 0);
+        while let Some(page) = self.read(&mut scan)? {
+            for found in page
+                .messages()
+                .filter(|one| Properties::trusted(one.message.envelope.properties).message_id == Some(id))
+            {
+                let mut state = holder.lock();
+                let taken = state.take(found.run, page.records.entries());
+                if taken == found.run {
+                    state.settle(taken);
+                    dropped += 1;
+                }
+            }
+        }
+        Ok(dropped)
+    }
+
+    /// Sorted by queue and reason.
+    pub async fn dead_letters(&self, vhost: &str, queue: &str) -> Result<Vec<DeadLetterGroup>> {
+        let mut scan = self.readable_queue(vhost, queue)?.scan();
+        self.off_thread(move |admin| {
+            let mut groups = BTreeMap::<Vec<u8>, BTreeMap<_, (u64, u64)>>::new();
+            while let Some(page) = admin.read(&mut scan)? {
+                for Scanned { message, .. } in page.messages() {
+                    let death = death::history(&Properties::trusted(message.envelope.properties)).next();
+                    let died_at =
+                        death.and_then(|death| death.unix_seconds()).map(|seconds| seconds.saturating_mul(1000));
+                    let at = died_at.unwrap_or_else(|| unix_ms(admin.node.clock(), message.envelope.published_at));
+                    let reasons =
+                        groups.entry(death.map(|death| death.queue().to_vec()).unwrap_or_default()).or_default();
+                    let (count, oldest_at) = reasons.entry(death.and_then(|death| death.reason())).or_insert((0, at));
+                    (*count, *oldest_at) = (*count + 1, at.min(*oldest_at));
+                }
+            }
+            let rows = groups.into_iter().flat_map(|(queue, reasons)| {
+                reasons.into_iter().map(move |(reason, (count, oldest_at))| DeadLetterGroup {
+                    queue: String::from_utf8_lossy(&queue).into(),
+                    reason,
+                    count,
+                    oldest_at,
+                })
+            });
+            Ok(rows.collect())
+        })
+        .await
+    }
+}

@@ -1,0 +1,155 @@
+//! Every operator action, written once. gRPC and HTTP are adapters over [`Admin`].
+//!
+//! A change is logged in one line, and its future completes only once the store has synced it. Dropping the future
+//! leaves the change made or not made, never half made. Listings are plain functions that wait for no queue.
+
+mod check;
+mod clients;
+pub mod definitions;
+mod error;
+mod inspect;
+pub mod lenient;
+mod messages;
+mod moving;
+mod node;
+mod permissions;
+mod policies;
+mod stored;
+mod subscription;
+mod topology;
+mod users;
+mod vhosts;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+pub use self::check::Finding;
+pub use self::clients::ClientFilter;
+pub use self::error::{AdminError, ErrorKind, Result};
+pub use self::inspect::{DeadLetterGroup, Pages};
+pub use self::messages::{Message, Outgoing, Published};
+pub use self::moving::{MoveOrder, MoveProgress, Moving};
+pub use self::node::{Listener, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place, Setup, Status, Totals};
+pub use self::subscription::{Deliveries, Subscription};
+pub use self::topology::{ExchangeInfo, QueueInfo};
+pub use self::users::Password;
+use crate::access::Grant;
+use crate::node::Node;
+use crate::store::{Definition, Edits, OpenError, Position};
+use crate::vhost::{Actor, VHost};
+
+/// A handle on the broker for one caller. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Admin {
+    node: Arc<Node>,
+    shared: Arc<Shared>,
+    caller: Caller,
+}
+
+struct Shared {
+    setup: Setup,
+    phase: watch::Sender<Phase>,
+    /// Held across each change to users, permissions or vhosts, so that memory and journal see one order.
+    changing: Arc<tokio::sync::Mutex<()>>,
+    global_parameters: Mutex<BTreeMap<String, serde_json::Value>>,
+}
+
+/// Who acts. Which tag an action needs is the adapter's to check.
+#[derive(Clone)]
+pub enum Caller {
+    /// Whoever can open the control socket, or the broker itself.
+    Owner,
+    /// Acts like the owner, and is named in the log.
+    Administrator(Arc<str>),
+    /// Acts on queues, exchanges and messages only within this user's permissions.
+    User(Arc<str>),
+}
+
+/// A vhost as one caller may use it.
+struct Entered {
+    vhost: Arc<VHost>,
+    grant: Option<Arc<Grant>>,
+}
+
+impl Entered {
+    fn actor(&self) -> Actor<'_> {
+        Actor { grant: self.grant.as_deref(), connection: None }
+    }
+}
+
+impl Admin {
+    /// Loads the stored users, or gives a new data folder its first. Call it before anything else changes the store.
+    pub fn open(node: Arc<Node>, setup: Setup) -> Result<Self, OpenError> {
+        let global_parameters = stored::restore(&node)?.into();
+        let shared = Shared { setup, phase: Default::default(), changing: Default::default(), global_parameters };
+        Ok(Self { node, shared: Arc::new(shared), caller: Caller::Owner })
+    }
+
+    pub fn acting_as(&self, caller: Caller) -> Self {
+        Self { caller, ..self.clone() }
+    }
+
+    /// For reading. A change made through it would be neither logged nor waited for.
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+
+    pub fn vhost(&self, name: &str) -> Result<Arc<VHost>> {
+        self.node.vhost(name).ok_or_else(|| ErrorKind::NoSuchVhost.error(format!("no vhost '{name}'")))
+    }
+
+    /// The vhost named, or else all of them.
+    pub fn vhosts(&self, only: Option<&str>) -> Result<Vec<Arc<VHost>>> {
+        only.map_or_else(|| Ok(self.node.vhosts()), |name| Ok(vec![self.vhost(name)?]))
+    }
+
+    fn enter(&self, name: &str) -> Result<Entered> {
+        let vhost = self.vhost(name)?;
+        let Caller::User(user) = &self.caller else { return Ok(Entered { vhost, grant: None }) };
+        match self.node.access.grant(user, name) {
+            None => Err(ErrorKind::Forbidden.error(format!("access to vhost '{name}' refused for user '{user}'"))),
+            grant => Ok(Entered { vhost, grant }),
+        }
+    }
+
+    fn log(&self, change: impl Display) {
+        match &self.caller {
+            Caller::Owner => tracing::info!("{change}"),
+            Caller::Administrator(user) | Caller::User(user) => tracing::info!(by = %user, "{change}"),
+        }
+    }
+
+    fn store(&self, definition: &impl Definition) {
+        let mut edits = Edits::default();
+        edits.put(definition);
+        self.node.store().define(edits);
+    }
+
+    /// Waits until the journal is on disk up to `position`.
+    async fn synced(&self, position: Position) -> Result<()> {
+        let store = self.node.store();
+        tokio::select! {
+            biased;
+            () = store.journal.wait_synced(position) => Ok(()),
+            cause = store.volume.failed() => Err(ErrorKind::Unavailable.error(format!("the store has failed: {cause}"))),
+        }
+    }
+
+    /// Waits until every change made so far is on disk.
+    pub async fn all_synced(&self) -> Result<()> {
+        self.synced(self.node.store().journal.end()).await
+    }
+
+    /// Runs `work`, which reads the disk or is long, where it holds up no connection.
+    pub async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let admin = self.clone();
+        tokio::task::spawn_blocking(move || work(&admin)).await.map_err(|_| error::stopping())?
+    }
+}

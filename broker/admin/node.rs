@@ -1,0 +1,191 @@
+//! The broker as a whole: how it stands, its limits, and stopping it.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Admin;
+use crate::config::{DiskLimit, Watermark};
+use crate::logging::{self, LogLevel};
+use crate::resources::{Alarm, Readings, allocator_use};
+
+pub const PRODUCT_NAME: &str = "Leveret";
+pub const PRODUCT_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What was settled at start.
+pub struct Setup {
+    /// `rabbit@HOST`.
+    pub node_name: String,
+    pub config_file: Option<PathBuf>,
+    pub listeners: Vec<Listener>,
+}
+
+pub struct Listener {
+    /// `amqp`, `amqp/ssl`, `http`, `https`, `control` or `control/ssl`.
+    pub protocol: &'static str,
+    pub place: Place,
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Tcp(address) => write!(f, "{} on {address}", self.protocol),
+            Place::Socket(path) => write!(f, "{} on {}", self.protocol, path.display()),
+        }
+    }
+}
+
+pub enum Place {
+    Tcp(SocketAddr),
+    Socket(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    #[default]
+    Starting,
+    /// The AMQP port is open.
+    Ready,
+    Stopping,
+}
+
+pub struct Status {
+    pub uptime: Duration,
+    pub readings: Readings,
+    pub alarms: Vec<Alarm>,
+    pub paging: bool,
+    pub paged_out_bytes: u64,
+    /// These four make up the heap.
+    pub message_bytes: u64,
+    pub journal_buffer_bytes: u64,
+    pub other_allocated_bytes: u64,
+    pub allocator_slack_bytes: u64,
+    /// On disk.
+    pub journal_bytes: u64,
+    pub segment_bytes: u64,
+    pub totals: Totals,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    pub vhosts: u64,
+    pub queues: u64,
+    pub exchanges: u64,
+    pub connections: u64,
+    pub channels: u64,
+    pub consumers: u64,
+    pub ready: u64,
+    pub unacknowledged: u64,
+    /// Waiting for a retry, or held by an exchange.
+    pub delayed: u64,
+}
+
+impl Admin {
+    pub fn setup(&self) -> &Setup {
+        &self.shared.setup
+    }
+
+    /// From the global parameter of that name, or else the configuration.
+    pub fn cluster_name(&self) -> String {
+        let parameters = self.shared.global_parameters.lock();
+        let set = parameters.get("cluster_name").and_then(|name| name.as_str());
+        set.unwrap_or(&self.node.config.cluster_name).into()
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.shared.phase.borrow()
+    }
+
+    /// A phase that has passed never comes back.
+    pub fn advance_to(&self, phase: Phase) {
+        self.shared.phase.send_modify(|current| *current = phase.max(*current));
+    }
+
+    /// Asks for a clean stop, and returns at once.
+    pub fn stop(&self) {
+        self.log("the broker was told to stop");
+        self.advance_to(Phase::Stopping);
+    }
+
+    pub async fn stopping(&self) {
+        _ = self.shared.phase.subscribe().wait_for(|phase| *phase == Phase::Stopping).await;
+    }
+
+    pub fn status(&self) -> Status {
+        let (resources, services) = (&self.node.resources, self.node.services());
+        let (allocated, allocator_slack_bytes) = allocator_use();
+        let (message_bytes, journal_buffer_bytes) =
+            (services.memory.resident(), services.store.journal.unsynced_bytes());
+        Status {
+            uptime: self.node.started.elapsed(),
+            readings: resources.readings(),
+            alarms: resources.alarms().collect(),
+            paging: resources.is_paging(),
+            paged_out_bytes: services.memory.paged_out(),
+            message_bytes,
+            journal_buffer_bytes,
+            other_allocated_bytes: allocated.saturating_sub(message_bytes + journal_buffer_bytes),
+            allocator_slack_bytes,
+            journal_bytes: services.store.journal.bytes_on_disk(),
+            segment_bytes: services.store.segments.bytes_on_disk(),
+            totals: self.totals(),
+        }
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = Totals::default();
+        for client in self.node.clients.all() {
+            totals.connections += 1;
+            totals.channels += client.channels.lock().len() as u64;
+        }
+        for vhost in self.node.vhosts() {
+            let topology = vhost.topology();
+            totals.vhosts += 1;
+            totals.exchanges += topology.router.exchanges().len() as u64;
+            for queue in topology.all_queues() {
+                let stats = queue.stats();
+                if queue.holds_delayed {
+                    totals.delayed += stats.ready;
+                } else {
+                    totals.queues += 1;
+                    totals.consumers += stats.consumers;
+                    totals.ready += stats.ready;
+                    totals.unacknowledged += stats.unacknowledged;
+                    totals.delayed += stats.delayed;
+                }
+            }
+        }
+        totals
+    }
+
+    /// Acts at once, alarms included, and lasts until a restart.
+    pub fn set_watermark(&self, watermark: Watermark) -> Readings {
+        self.node.resources.set_watermark(watermark);
+        let readings = self.node.resources.readings();
+        self.log(format_args!("the memory watermark was set to {} bytes", readings.watermark_bytes()));
+        readings
+    }
+
+    /// Acts at once, alarms included, and lasts until a restart.
+    pub fn set_disk_limit(&self, limit: DiskLimit) -> Readings {
+        self.node.resources.set_disk_limit(limit);
+        let readings = self.node.resources.readings();
+        self.log(format_args!("the free disk limit was set to {} bytes", readings.disk_limit_bytes()));
+        readings
+    }
+
+    /// Lasts until a restart.
+    pub fn set_log_level(&self, level: LogLevel) {
+        self.log(format_args!("the log level was set to {}", level.as_str()));
+        logging::set_level(level);
+    }
+
+    /// Each configuration key with the value in force, secrets hidden.
+    pub fn environment(&self) -> Vec<(&'static str, String)> {
+        let (mut config, readings) = (self.node.config.clone(), self.node.resources.readings());
+        (config.memory_watermark, config.disk_free_limit) = (readings.watermark, readings.disk_limit);
+        config.log_level = logging::level().unwrap_or(config.log_level);
+        config.describe()
+    }
+}

@@ -1,0 +1,67 @@
+//! The definitions that belong to the whole node, as the store keeps them.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::definitions::GlobalParameter;
+use crate::access::{PasswordHash, Permissions, TopicPermissions, User};
+use crate::config::FirstBoot;
+use crate::node::Node;
+use crate::store::{Definition, Edits, OpenError};
+use crate::vhost::VHostSpec;
+
+impl Definition for User {
+    const KIND: &str = "user";
+
+    fn key(&self) -> impl Serialize {
+        &self.name
+    }
+}
+
+impl Definition for Permissions {
+    const KIND: &str = "permissions";
+
+    fn key(&self) -> impl Serialize {
+        (&self.user, &self.vhost)
+    }
+}
+
+impl Definition for TopicPermissions {
+    const KIND: &str = "topic-permissions";
+
+    fn key(&self) -> impl Serialize {
+        (&self.user, &self.vhost, &self.exchange)
+    }
+}
+
+impl Definition for GlobalParameter {
+    const KIND: &str = "global-parameter";
+
+    fn key(&self) -> impl Serialize {
+        &self.name
+    }
+}
+
+/// Fills `node.access`, and returns the global parameters.
+pub fn restore(node: &Node) -> Result<BTreeMap<String, serde_json::Value>, OpenError> {
+    let (store, access) = (node.store(), &node.access);
+    if store.is_new() && node.config.load_definitions.is_none() {
+        store_first_user(node);
+    }
+    store.definitions()?.into_iter().for_each(|user| access.put_user(user));
+    store.definitions()?.iter().for_each(|topic| access.put_topic_permissions(topic));
+    store.definitions()?.into_iter().for_each(|permissions| access.put_permissions(permissions));
+    Ok(store.definitions()?.into_iter().map(|GlobalParameter { name, value }| (name, value)).collect())
+}
+
+/// In one record with its vhost, so that a crash leaves the folder either new or complete.
+fn store_first_user(node: &Node) {
+    let FirstBoot { vhost, user, password, tags, configure, write, read } = node.config.first_boot.clone();
+    tracing::info!("a new data folder starts with vhost '{vhost}' and user '{user}'");
+    let password = PasswordHash::new(node.config.password_hashing, password.0.as_bytes());
+    let mut edits = Edits::default();
+    edits.put(&User { name: user.clone(), password, tags: tags.into_iter().collect(), ..User::default() });
+    edits.put(&Permissions { user, vhost: vhost.clone(), configure, write, read });
+    node.add_vhost(VHostSpec { name: vhost, ..VHostSpec::default() }, edits);
+}

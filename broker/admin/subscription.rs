@@ -1,0 +1,162 @@
+//! An operator's consumer. Messages are acknowledged in the order of their delivery.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::error::invalid;
+use super::messages::BATCH_BYTES;
+use super::{Admin, ErrorKind, Message, Phase, Result};
+use crate::amqp::wire::Resource;
+use crate::queue::{ConsumerId, ConsumerSpec, Disposition, Queue, Recipient, Requeue};
+use crate::store::Run;
+use crate::vhost::VHost;
+
+/// The most that may be unacknowledged.
+const PREFETCH: u16 = 16_384;
+/// A queue that others empty says nothing, so one who waits for that has to look.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// Dropping it requeues what is unacknowledged.
+pub struct Subscription {
+    admin: Admin,
+    vhost: Arc<VHost>,
+    queue: Arc<Queue>,
+    id: ConsumerId,
+    bell: Arc<Bell>,
+    unacknowledged: VecDeque<Run>,
+    /// How many more may be delivered, and how many more acknowledged.
+    to_deliver: u64,
+    to_acknowledge: u64,
+    until_empty: bool,
+}
+
+pub struct Deliveries {
+    pub messages: Vec<Message>,
+    /// No more will come.
+    pub last: bool,
+}
+
+#[derive(Default)]
+struct Bell(Notify);
+
+impl Recipient for Bell {
+    fn deliveries_wait(&self) {
+        self.0.notify_one();
+    }
+
+    fn queue_deleted(&self) {
+        self.0.notify_one();
+    }
+
+    fn set_active(&self, _: bool) {}
+}
+
+/// Never more than is still wanted, so that no other message is touched. Never 0, which would lift the limit.
+fn prefetch(wanted: u64) -> u16 {
+    wanted.clamp(1, PREFETCH.into()) as u16
+}
+
+impl Admin {
+    /// Takes no more than `count` messages. With `until_empty`, takes no more once the queue has none ready.
+    pub fn subscribe(&self, vhost: &str, name: &str, count: Option<u64>, until_empty: bool) -> Result<Subscription> {
+        let entered = self.enter(vhost)?;
+        let queue = entered.vhost.readable_queue(name, entered.actor())?;
+        let (bell, count) = (Arc::new(Bell::default()), count.unwrap_or(u64::MAX));
+        let (recipient, shared) = (bell.clone(), Arc::default());
+        let spec =
+            ConsumerSpec { recipient, no_ack: false, exclusive: false, priority: 0, prefetch: prefetch(count), shared };
+        let in_use = || ErrorKind::Conflict.error(format!("{} is in exclusive use", Resource::queue(name, vhost)));
+        let id = queue.lock().add_consumer(spec).ok_or_else(in_use)?;
+        Ok(Subscription {
+            admin: self.clone(),
+            vhost: entered.vhost,
+            queue,
+            id,
+            bell,
+            unacknowledged: VecDeque::new(),
+            to_deliver: count,
+            to_acknowledge: count,
+            until_empty,
+        })
+    }
+}
+
+impl Subscription {
+    /// Waits for messages, or for the end of them. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Deliveries> {
+        loop {
+            let deliveries = self.collect()?;
+            if deliveries.last || !deliveries.messages.is_empty() {
+                return Ok(deliveries);
+            }
+            tokio::select! {
+                () = self.bell.0.notified() => {}
+                () = tokio::time::sleep(LOOK_AGAIN), if self.until_empty => {}
+            }
+        }
+    }
+
+    fn collect(&mut self) -> Result<Deliveries> {
+        let mut state = self.queue.lock();
+        if state.is_deleted() {
+            let queue = Resource::queue(self.queue.name(), &self.vhost.name);
+            return Err(ErrorKind::NoSuchQueue.error(format!("{queue} was deleted")));
+        }
+        let (mut messages, mut size) = (Vec::new(), 0);
+        if self.to_deliver > 0 {
+            state.collect(self.id, |delivery| {
+                for (message, redelivered, delivery_count) in delivery.messages() {
+                    let message = Message::copy(message, redelivered, self.admin.node.clock()).counted(delivery_count);
+                    size += message.size();
+                    messages.push(message);
+                }
+                self.unacknowledged.push_back(delivery.run);
+                size < BATCH_BYTES
+            });
+        }
+        self.to_deliver = self.to_deliver.saturating_sub(messages.len() as u64);
+        let is_empty = state.stats().ready == 0 && !state.has_uncollected(self.id);
+        let last = self.to_deliver == 0 || (self.until_empty && is_empty);
+        if last {
+            state.remove_consumer(self.id);
+        }
+        Ok(Deliveries { messages, last })
+    }
+
+    /// Acknowledges the oldest `count` deliveries.
+    pub fn acknowledge(&mut self, mut count: u64) -> Result<()> {
+        if count > self.unacknowledged.iter().map(|run| u64::from(run.count())).sum() {
+            return Err(invalid(format!("cannot acknowledge {count} messages: fewer are unacknowledged")));
+        }
+        self.to_acknowledge -= count;
+        let mut state = self.queue.lock();
+        state.reconsider(self.id, Some(prefetch(self.to_acknowledge)));
+        while count > 0
+            && let Some(run) = self.unacknowledged.pop_front()
+        {
+            let done = run.first(count.min(run.count().into()) as u32);
+            state.dispose(done, Some(self.id), Disposition::Ack);
+            count -= u64::from(done.count());
+            if done != run {
+                self.unacknowledged.push_front(run.with_mask(run.mask & !done.mask));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let why = if self.admin.phase() == Phase::Stopping { Requeue::Interrupted } else { Requeue::Failed };
+        let mut state = self.queue.lock();
+        state.remove_consumer(self.id);
+        self.unacknowledged.drain(..).for_each(|run| state.dispose(run, Some(self.id), Disposition::Requeue(why)));
+        drop(state);
+        if self.queue.spec.auto_delete && why == Requeue::Failed {
+            self.vhost.retire_queue(&self.queue, |state| state.stats().consumers == 0);
+        }
+    }
+}

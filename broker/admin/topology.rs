@@ -1,0 +1,152 @@
+//! Queues, exchanges and bindings: listing, declaring and deleting them, and asking where a message would go.
+
+use std::sync::Arc;
+
+use super::error::{invalid, malformed};
+use super::{Admin, Result};
+use crate::amqp::wire::{AmqpError, Properties, Resource, Table, TableRef, check_short_string};
+use crate::policy::{Applied, Policy, Target};
+use crate::queue::spec::QueueSpec;
+use crate::queue::{Queue, Stats};
+use crate::routing::{self, Binding, DELAY_HEADER, Destination, ExchangeSpec, Origin, Scratch};
+use crate::vhost::{Actor, Editor, VHost};
+
+pub struct QueueInfo {
+    pub queue: Arc<Queue>,
+    pub stats: Stats,
+    pub policies: Applied,
+}
+
+pub struct ExchangeInfo {
+    pub spec: ExchangeSpec,
+    pub policy: Option<Arc<Policy>>,
+    /// The messages that it holds until they are due.
+    pub delayed: u64,
+}
+
+impl Admin {
+    /// In no particular order, as are the other listings of a vhost.
+    pub fn queues(&self, vhost: &VHost) -> Vec<QueueInfo> {
+        let topology = vhost.topology();
+        let info = |queue: &Arc<Queue>| QueueInfo {
+            queue: queue.clone(),
+            stats: queue.stats(),
+            policies: topology.policies_of(&queue.spec),
+        };
+        topology.router.queues().map(info).collect()
+    }
+
+    /// The default exchange is among them, with an empty name.
+    pub fn exchanges(&self, vhost: &VHost) -> Vec<ExchangeInfo> {
+        let topology = vhost.topology();
+        let info = |exchange: &routing::Exchange<Arc<Queue>>| ExchangeInfo {
+            spec: exchange.spec().clone(),
+            policy: topology.policies.matching(&exchange.spec().name, Target::Exchange).policy,
+            delayed: exchange.holder().map_or(0, |holder| holder.stats().ready),
+        };
+        topology.router.exchanges().map(info).collect()
+    }
+
+    /// The default exchange's binding to each queue is among them.
+    pub fn bindings(&self, vhost: &VHost) -> Vec<Binding> {
+        let router = &vhost.topology().router;
+        let implicit = |queue: &Arc<Queue>| Binding {
+            source: String::new(),
+            destination: Destination::Queue(queue.name().into()),
+            key: queue.name().into(),
+            arguments: Table::new(),
+        };
+        router.queues().map(implicit).chain(router.bindings().cloned()).collect()
+    }
+
+    /// Runs `edit`, logs `change` if it says that something changed, and waits for the store.
+    async fn edit<T>(
+        &self,
+        vhost: &str,
+        change: String,
+        edit: impl FnOnce(&mut Editor, Actor) -> Result<(bool, T), AmqpError>,
+    ) -> Result<T> {
+        let entered = self.enter(vhost)?;
+        let ((changed, outcome), position) = {
+            let mut editor = entered.vhost.edit()?;
+            (edit(&mut editor, entered.actor())?, editor.finish())
+        };
+        if changed {
+            self.log(change);
+        }
+        self.synced(position).await.map(|()| outcome)
+    }
+
+    /// Returns whether the queue is new. One that exists must be equivalent.
+    pub async fn declare_queue(&self, vhost: &str, spec: QueueSpec) -> Result<bool> {
+        if spec.name.is_empty() {
+            return Err(invalid("a queue needs a name"));
+        }
+        let change = format!("{} was declared", Resource::queue(&spec.name, vhost));
+        self.edit(vhost, change, |editor, actor| editor.declare_queue(spec, false, actor).map(|(_, new)| (new, new)))
+            .await
+    }
+
+    /// Returns how many messages went with it.
+    pub async fn delete_queue(&self, vhost: &str, name: &str, if_unused: bool, if_empty: bool) -> Result<u64> {
+        let queue = Resource::queue(name, vhost);
+        self.edit(vhost, format!("{queue} was deleted"), |editor, actor| {
+            Ok((true, editor.delete_queue(name, if_unused, if_empty, actor)?.ok_or_else(|| queue.not_found())?))
+        })
+        .await
+    }
+
+    /// Spares unacknowledged messages. Returns how many were dropped.
+    pub async fn purge_queue(&self, vhost: &str, name: &str) -> Result<u64> {
+        let entered = self.enter(vhost)?;
+        let (purged, position) = entered.vhost.purge(name, entered.actor())?;
+        self.log(format_args!("{} was purged of {purged} message(s)", Resource::queue(name, vhost)));
+        self.synced(position).await.map(|()| purged)
+    }
+
+    /// Returns whether the exchange is new. One that exists must be equivalent.
+    pub async fn declare_exchange(&self, vhost: &str, spec: ExchangeSpec) -> Result<bool> {
+        let change = format!("{} was declared", Resource::exchange(&spec.name, vhost));
+        self.edit(vhost, change, |editor, actor| editor.declare_exchange(spec, actor).map(|new| (new, new))).await
+    }
+
+    pub async fn delete_exchange(&self, vhost: &str, name: &str, if_unused: bool) -> Result<()> {
+        let exchange = Resource::exchange(name, vhost);
+        self.edit(vhost, format!("{exchange} was deleted"), |editor, actor| {
+            if editor.delete_exchange(name, if_unused, actor)? { Ok((true, ())) } else { Err(exchange.not_found()) }
+        })
+        .await
+    }
+
+    /// Returns whether the binding is new.
+    pub async fn bind(&self, vhost: &str, binding: Binding) -> Result<bool> {
+        let change = describe(&binding, vhost, "bound to");
+        self.edit(vhost, change, |editor, actor| editor.bind(binding, actor).map(|new| (new, new))).await
+    }
+
+    /// Returns whether there was such a binding.
+    pub async fn unbind(&self, vhost: &str, binding: Binding) -> Result<bool> {
+        let change = describe(&binding, vhost, "unbound from");
+        self.edit(vhost, change, |editor, actor| editor.unbind(binding, actor).map(|was| (was, was))).await
+    }
+
+    /// The queues that a message would reach, sorted. A delayed one is shown as if it were due now.
+    pub fn route(&self, vhost: &str, exchange: &str, routing_key: &str, mut headers: Table) -> Result<Vec<String>> {
+        check_short_string("the routing key", routing_key).map_err(malformed)?;
+        headers.remove(DELAY_HEADER);
+        let headers = headers.to_bytes();
+        let properties = &Properties { headers: Some(TableRef::trusted(&headers)), ..Properties::EMPTY };
+        let message = routing::Message { routing_key: routing_key.as_bytes(), properties, origin: Origin::Client };
+        let (vhost, mut scratch) = (self.enter(vhost)?.vhost, Scratch::default());
+        let topology = vhost.topology();
+        let routed = topology.router.route(exchange.as_bytes(), message, &mut scratch)?;
+        let mut names: Vec<_> = routed.queues().map(|queue| queue.name().to_owned()).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+}
+
+fn describe(Binding { source, destination, key, .. }: &Binding, vhost: &str, change: &str) -> String {
+    let (kind, name) = (destination.kind(), destination.name());
+    format!("{kind} '{name}' in vhost '{vhost}' was {change} exchange '{source}' with key '{key}'")
+}

@@ -1,0 +1,147 @@
+//! Users: their passwords, tags and limits.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::clients::{ClientFilter, close};
+use super::definitions::{Limits, named_limits, read_limits};
+use super::error::{check_name, invalid};
+use super::{Admin, ErrorKind, Result};
+use crate::access::{PasswordHash, User, UserLimits};
+use crate::store::Edits;
+
+const USER_LIMITS: [&str; 2] = ["max-connections", "max-channels"];
+
+#[derive(Clone, Copy)]
+pub enum Password<'a> {
+    /// The user cannot log in.
+    None,
+    Clear(&'a str),
+    /// As in definitions. With no algorithm named, it is the configured one.
+    Hashed {
+        base64: &'a str,
+        algorithm: Option<&'a str>,
+    },
+}
+
+impl UserLimits {
+    /// A limit that is negative or left out is lifted.
+    pub fn from_names(limits: &Limits) -> Result<Self> {
+        let [max_connections, max_channels] = read_limits(limits, USER_LIMITS)?;
+        Ok(Self { max_connections, max_channels })
+    }
+
+    pub fn by_name(&self) -> Limits {
+        named_limits(USER_LIMITS, [self.max_connections, self.max_channels])
+    }
+}
+
+impl Admin {
+    pub fn users(&self) -> Vec<Arc<User>> {
+        self.node.access.users()
+    }
+
+    pub fn user(&self, name: &str) -> Result<Arc<User>> {
+        self.node.access.user(name).ok_or_else(|| ErrorKind::NoSuchUser.error(format!("no user '{name}'")))
+    }
+
+    /// Checks a password, wherever the user may log in from.
+    pub fn authenticate(&self, name: &str, password: &str) -> Result<Arc<User>> {
+        let refusal = |_| ErrorKind::WrongPassword.error(format!("failed to authenticate user '{name}'"));
+        self.node.access.authenticate(name, password.as_bytes(), true).map_err(refusal)
+    }
+
+    /// The user whom an HTTP `Authorization: Basic` header proves `peer` to be. Only the log says why not.
+    pub fn log_in(&self, authorization: &[u8], peer: IpAddr) -> Option<Arc<User>> {
+        let (scheme, encoded) = str::from_utf8(authorization).ok()?.split_once(' ')?;
+        let decoded = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+        let (name, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
+        let outcome = self.node.access.authenticate(name, password.as_bytes(), peer.is_loopback());
+        outcome.inspect_err(|refusal| tracing::warn!("refused an operator's login from {peer}: {refusal}")).ok()
+    }
+
+    pub fn hash(&self, password: Password) -> Result<PasswordHash> {
+        let configured = self.node.config.password_hashing;
+        match password {
+            Password::None | Password::Clear("") => Ok(PasswordHash::default()),
+            Password::Clear(text) => Ok(PasswordHash::new(configured, text.as_bytes())),
+            Password::Hashed { base64, algorithm } => {
+                let algorithm = algorithm.map_or(Ok(configured), str::parse).map_err(invalid)?;
+                PasswordHash::from_base64(algorithm, base64).map_err(invalid)
+            }
+        }
+    }
+
+    pub async fn add_user(&self, name: &str, password: Password<'_>) -> Result<()> {
+        let user = User { name: name.into(), password: self.hash(password)?, ..User::default() };
+        let add = |existing: Option<User>| match existing {
+            Some(_) => Err(ErrorKind::UserExists.error(format!("user '{name}' already exists"))),
+            None => Ok(user),
+        };
+        self.put_user(name, "was added", add).await.map(drop)
+    }
+
+    pub async fn set_password(&self, name: &str, password: Password<'_>) -> Result<()> {
+        let change = if matches!(password, Password::None) { "has no password now" } else { "has a new password" };
+        let password = self.hash(password)?;
+        self.change_user(name, change, |user| user.password = password).await
+    }
+
+    pub async fn set_user_tags(&self, name: &str, tags: Vec<String>) -> Result<()> {
+        self.change_user(name, &format!("has the tags [{}]", tags.join(", ")), |user| user.tags = tags).await
+    }
+
+    pub async fn set_user_limits(&self, name: &str, limits: &Limits) -> Result<()> {
+        let limits = UserLimits::from_names(limits)?;
+        self.change_user(name, &format!("has the limits {:?}", limits.by_name()), |user| user.limits = limits).await
+    }
+
+    async fn change_user(&self, name: &str, change: &str, edit: impl FnOnce(&mut User)) -> Result<()> {
+        let edited = |_| {
+            let mut user = User::clone(&*self.user(name)?);
+            edit(&mut user);
+            Ok(user)
+        };
+        self.put_user(name, change, edited).await.map(drop)
+    }
+
+    /// Stores what `make` makes of the user who has this name, if one does. Returns whether the user is new.
+    /// `change` completes the log's line, "user 'NAME' ...".
+    pub async fn put_user(
+        &self,
+        name: &str,
+        change: &str,
+        make: impl FnOnce(Option<User>) -> Result<User>,
+    ) -> Result<bool> {
+        check_name("user", name)?;
+        let existing = {
+            let _changing = self.shared.changing.lock().await;
+            let existing = self.node.access.user(name);
+            let user = User { name: name.into(), ..make(existing.as_deref().cloned())? };
+            self.store(&user);
+            self.node.access.put_user(user);
+            existing
+        };
+        self.log(format_args!("user '{name}' {change}"));
+        self.all_synced().await.map(|()| existing.is_none())
+    }
+
+    /// Also deletes the user's permissions, and closes the user's connections.
+    pub async fn delete_user(&self, name: &str) -> Result<()> {
+        {
+            let _changing = self.shared.changing.lock().await;
+            self.user(name)?;
+            let mut edits = Edits::default();
+            self.revoke(&mut edits, |user, _| user == name);
+            edits.delete::<User>(name);
+            self.node.store().define(edits);
+            self.node.access.remove_user(name);
+        }
+        self.log(format_args!("user '{name}' was deleted"));
+        let theirs = ClientFilter { user: Some(name), ..ClientFilter::default() };
+        close(&self.clients(theirs), &format!("user '{name}' is deleted"));
+        self.all_synced().await
+    }
+}

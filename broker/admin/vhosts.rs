@@ -1,0 +1,110 @@
+//! Making, describing, limiting and deleting vhosts.
+
+use super::clients::{ClientFilter, close};
+use super::definitions::{Limits, VhostMetadata, named_limits, read_limits};
+use super::error::{check_name, invalid};
+use super::{Admin, Result};
+use crate::queue::spec::QueueType;
+use crate::store::Edits;
+use crate::vhost::VHostSpec;
+
+const VHOST_LIMITS: [&str; 2] = ["max-connections", "max-queues"];
+
+impl VHostSpec {
+    pub fn limits(&self) -> Limits {
+        named_limits(VHOST_LIMITS, [self.max_connections, self.max_queues])
+    }
+
+    /// A limit that is negative or left out is lifted.
+    pub(super) fn set_limits(&mut self, limits: &Limits) -> Result<()> {
+        [self.max_connections, self.max_queues] = read_limits(limits, VHOST_LIMITS)?;
+        Ok(())
+    }
+
+    pub(super) fn describe(&mut self, metadata: VhostMetadata) -> Result<()> {
+        match metadata.default_queue_type.as_deref() {
+            None => {}
+            Some("undefined" | "") => self.default_queue_type = None,
+            Some(name) => self.default_queue_type = Some(name.parse().map_err(invalid)?),
+        }
+        if let Some(description) = metadata.description {
+            self.description = description;
+        }
+        if let Some(tags) = metadata.tags {
+            self.tags = tags;
+        }
+        Ok(())
+    }
+}
+
+impl Admin {
+    pub fn default_queue_type(&self, vhost: &VHostSpec) -> QueueType {
+        vhost.default_queue_type.unwrap_or(self.node.config.default_queue_type)
+    }
+
+    /// Makes the vhost, or updates the fields given. Returns whether it is new.
+    pub async fn put_vhost(&self, name: &str, metadata: VhostMetadata) -> Result<bool> {
+        self.change_vhost(name, true, "was updated", |spec| spec.describe(metadata)).await
+    }
+
+    /// Updates the fields given.
+    pub async fn update_vhost(&self, name: &str, metadata: VhostMetadata) -> Result<()> {
+        self.change_vhost(name, false, "was updated", |spec| spec.describe(metadata)).await.map(drop)
+    }
+
+    pub async fn set_vhost_limits(&self, name: &str, limits: &Limits) -> Result<()> {
+        self.change_vhost(name, false, &format!("has the limits {limits:?}"), |spec| spec.set_limits(limits))
+            .await
+            .map(drop)
+    }
+
+    async fn change_vhost(
+        &self,
+        name: &str,
+        may_add: bool,
+        change: &str,
+        edit: impl FnOnce(&mut VHostSpec) -> Result<()>,
+    ) -> Result<bool> {
+        let is_new = {
+            let _changing = self.shared.changing.lock().await;
+            let mut spec = if may_add { self.vhost_or_new(name)? } else { self.vhost(name)?.topology().spec.clone() };
+            edit(&mut spec)?;
+            self.store_vhost(spec)?
+        };
+        self.log(format_args!("vhost '{name}' {}", if is_new { "was added" } else { change }));
+        self.all_synced().await.map(|()| is_new)
+    }
+
+    pub(super) fn vhost_or_new(&self, name: &str) -> Result<VHostSpec> {
+        check_name("vhost", name)?;
+        let existing = self.node.vhost(name).map(|vhost| vhost.topology().spec.clone());
+        Ok(existing.unwrap_or_else(|| VHostSpec { name: name.into(), ..VHostSpec::default() }))
+    }
+
+    /// Returns whether the vhost is new.
+    pub(super) fn store_vhost(&self, spec: VHostSpec) -> Result<bool> {
+        let (vhost, is_new) = self.node.add_vhost(spec.clone(), Edits::default());
+        if vhost.topology().spec != spec {
+            vhost.edit()?.set_spec(spec);
+        }
+        Ok(is_new)
+    }
+
+    /// Deletes everything in it and every permission on it, and closes its connections.
+    pub async fn delete_vhost(&self, name: &str) -> Result<()> {
+        let changing = self.shared.changing.clone().lock_owned().await;
+        let name = self.vhost(name)?.name.clone();
+        let delete = move |admin: &Self| {
+            let its = ClientFilter { vhost: Some(&name), ..ClientFilter::default() };
+            let mut edits = Edits::default();
+            admin.revoke(&mut edits, |_, vhost| vhost == &*name);
+            close(&admin.clients(its), &format!("vhost '{name}' is deleted"));
+            admin.node.delete_vhost(&name, edits);
+            admin.log(format_args!("vhost '{name}' was deleted"));
+            drop(changing);
+            Ok(())
+        };
+        self.off_thread(delete).await?;
+        self.all_synced().await
+    }
+}

@@ -1,0 +1,255 @@
+//! proto/node.proto: the broker as a whole, and its clients.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tonic::{Request, Response};
+
+use super::values::fields;
+use super::{Replies, Reply, Service, invalid, listing, open};
+use crate::admin::{self, Admin, ClientFilter, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place};
+use crate::amqp::RABBITMQ_VERSION;
+use crate::config::values::{factor, fraction, size};
+use crate::config::{DiskLimit, Source, Watermark};
+use crate::control::proto::set_limit_request::Value::{Absolute, Relative};
+use crate::control::proto::*;
+use crate::node::clients::{ChannelInfo, Client};
+use crate::resources::{self, Readings, TotalSource};
+
+#[tonic::async_trait]
+impl node_server::Node for Service {
+    type ListConnectionsStream = Replies<Connections>;
+    type ListChannelsStream = Replies<Channels>;
+    type ListConsumersStream = Replies<Consumers>;
+
+    async fn ping(&self, request: Request<Empty>) -> Reply<Pong> {
+        let (admin, _) = open(request);
+        let ready = admin.phase() == Phase::Ready;
+        Ok(Response::new(Pong { node: admin.setup().node_name.clone(), pid: std::process::id(), ready }))
+    }
+
+    async fn get_status(&self, request: Request<Empty>) -> Reply<NodeStatus> {
+        Ok(Response::new(open(request).0.off_thread(|admin| Ok(status(admin))).await?))
+    }
+
+    async fn get_environment(&self, request: Request<Empty>) -> Reply<Environment> {
+        let settings = open(request).0.environment().into_iter();
+        let settings = settings.map(|(key, value)| environment::Setting { key: key.into(), value }).collect();
+        Ok(Response::new(Environment { settings }))
+    }
+
+    async fn set_limit(&self, request: Request<SetLimitRequest>) -> Reply<Limit> {
+        let (admin, request) = open(request);
+        let limit = match (request.resource(), &request.value) {
+            (Alarm::Memory, Some(value)) => {
+                let parsed = match value {
+                    Absolute(text) => size(text).map(Watermark::Absolute),
+                    Relative(text) => fraction(text).map(Watermark::Relative),
+                };
+                watermark(&admin.set_watermark(parsed.map_err(invalid)?))
+            }
+            (Alarm::Disk, Some(value)) => {
+                let parsed = match value {
+                    Absolute(text) => size(text).map(DiskLimit::Absolute),
+                    Relative(text) => factor(text).map(DiskLimit::Relative),
+                };
+                disk_limit(&admin.set_disk_limit(parsed.map_err(invalid)?))
+            }
+            _ => return Err(invalid("name a resource and a value")),
+        };
+        Ok(Response::new(limit))
+    }
+
+    async fn set_log_level(&self, request: Request<SetLogLevelRequest>) -> Reply<Empty> {
+        let (admin, SetLogLevelRequest { level }) = open(request);
+        admin.set_log_level(level.parse().map_err(invalid)?);
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn stop(&self, request: Request<Empty>) -> Reply<Empty> {
+        open(request).0.stop();
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn list_connections(&self, request: Request<Empty>) -> Reply<Self::ListConnectionsStream> {
+        listing(
+            open(request).0,
+            |rows| Connections { rows },
+            |admin| Ok(admin.clients(ClientFilter::default()).iter().map(|client| connection(admin, client)).collect()),
+        )
+        .await
+    }
+
+    async fn list_channels(&self, request: Request<Empty>) -> Reply<Self::ListChannelsStream> {
+        listing(open(request).0, |rows| Channels { rows }, |admin| Ok(channels(admin, None).map(channel).collect()))
+            .await
+    }
+
+    async fn list_consumers(&self, request: Request<Scope>) -> Reply<Self::ListConsumersStream> {
+        let (admin, Scope { vhost }) = open(request);
+        listing(
+            admin,
+            |rows| Consumers { rows },
+            move |admin| {
+                admin.vhosts(vhost.as_deref())?;
+                Ok(channels(admin, vhost.as_deref()).flat_map(consumers).collect())
+            },
+        )
+        .await
+    }
+
+    async fn close_connections(&self, request: Request<CloseConnectionsRequest>) -> Reply<Count> {
+        let (admin, CloseConnectionsRequest { id, vhost, user, limit, explanation }) = open(request);
+        let filter = ClientFilter { id, vhost: vhost.as_deref(), user: user.as_deref() };
+        let closed = admin.close_clients(filter, limit.map_or(usize::MAX, |most| most as usize), &explanation)?;
+        Ok(Response::new(Count { count: closed as u64 }))
+    }
+}
+
+fn status(admin: &Admin) -> NodeStatus {
+    let (setup, status) = (admin.setup(), admin.status());
+    let admin::Status { readings, totals, .. } = &status;
+    let total_source = match readings.total_source {
+        TotalSource::Host => memory::TotalSource::Host,
+        TotalSource::Cgroup => memory::TotalSource::Cgroup,
+        TotalSource::Override => memory::TotalSource::Override,
+    };
+    let alarm = |alarm: &resources::Alarm| match alarm {
+        resources::Alarm::Memory => Alarm::Memory as i32,
+        resources::Alarm::Disk => Alarm::Disk as i32,
+    };
+    NodeStatus {
+        node: setup.node_name.clone(),
+        product_name: PRODUCT_NAME.into(),
+        product_version: PRODUCT_VERSION.into(),
+        rabbitmq_version: RABBITMQ_VERSION.into(),
+        pid: std::process::id(),
+        uptime_seconds: status.uptime.as_secs(),
+        data_dir: admin.node().config.data_dir.display().to_string(),
+        config_file: setup.config_file.as_ref().map(|file| file.display().to_string()),
+        memory: Some(Memory {
+            total_bytes: readings.total_memory,
+            total_source: total_source.into(),
+            watermark: Some(watermark(readings)),
+            rss_bytes: readings.resident_memory,
+            message_bytes: status.message_bytes,
+            journal_buffer_bytes: status.journal_buffer_bytes,
+            other_allocated_bytes: status.other_allocated_bytes,
+            allocator_slack_bytes: status.allocator_slack_bytes,
+        }),
+        paging: Some(Paging {
+            point_bytes: readings.paging_point(),
+            active: status.paging,
+            paged_out_bytes: status.paged_out_bytes,
+        }),
+        disk: Some(Disk {
+            free_bytes: readings.free_disk,
+            free_limit: Some(disk_limit(readings)),
+            journal_bytes: status.journal_bytes,
+            segment_bytes: status.segment_bytes,
+        }),
+        alarms: status.alarms.iter().map(alarm).collect(),
+        listeners: setup.listeners.iter().map(listener).collect(),
+        totals: Some(Totals {
+            vhosts: totals.vhosts,
+            queues: totals.queues,
+            exchanges: totals.exchanges,
+            connections: totals.connections,
+            channels: totals.channels,
+            consumers: totals.consumers,
+            messages_ready: totals.ready,
+            messages_unacknowledged: totals.unacknowledged,
+            messages_delayed: totals.delayed,
+        }),
+    }
+}
+
+fn listener(listener: &admin::Listener) -> Listener {
+    let (interface, port) = match &listener.place {
+        Place::Tcp(address) => (address.ip().to_string(), address.port().into()),
+        Place::Socket(path) => (path.display().to_string(), 0),
+    };
+    Listener { protocol: listener.protocol.into(), interface, port }
+}
+
+fn watermark(readings: &Readings) -> Limit {
+    let relative = if let Watermark::Relative(fraction) = readings.watermark.value { Some(fraction) } else { None };
+    Limit { bytes: readings.watermark_bytes(), relative, source: source(readings.watermark.source).into() }
+}
+
+fn disk_limit(readings: &Readings) -> Limit {
+    let relative = if let DiskLimit::Relative(factor) = readings.disk_limit.value { Some(factor) } else { None };
+    Limit { bytes: readings.disk_limit_bytes(), relative, source: source(readings.disk_limit.source).into() }
+}
+
+fn source(source: Source) -> limit::Source {
+    match source {
+        Source::Default => limit::Source::Default,
+        Source::File => limit::Source::File,
+        Source::Command => limit::Source::Command,
+    }
+}
+
+fn connection(admin: &Admin, client: &Client) -> Connection {
+    let (profile, ends) = (&client.profile, client.profile.ends);
+    Connection {
+        id: client.id,
+        name: client.name(),
+        vhost: profile.vhost.to_string(),
+        user: profile.user.clone(),
+        state: admin.client_state(client).into(),
+        peer_host: ends.peer.ip().to_string(),
+        peer_port: ends.peer.port().into(),
+        host: ends.local.ip().to_string(),
+        port: ends.local.port().into(),
+        tls: ends.tls,
+        auth_mechanism: profile.mechanism.into(),
+        channels: client.channels.lock().len() as u32,
+        heartbeat_seconds: profile.heartbeat_seconds.into(),
+        frame_max: profile.frame_max,
+        channel_max: profile.channel_max.into(),
+        connected_at: profile.connected_at_unix_ms,
+        client_properties: fields(&profile.properties),
+        received_bytes: client.received_bytes.load(Relaxed),
+        sent_bytes: client.sent_bytes.load(Relaxed),
+    }
+}
+
+type OpenChannel = (Arc<Client>, u16, Arc<ChannelInfo>);
+
+fn channels(admin: &Admin, vhost: Option<&str>) -> impl Iterator<Item = OpenChannel> + use<> {
+    admin.clients(ClientFilter { vhost, ..ClientFilter::default() }).into_iter().flat_map(|client| {
+        let open = client.channels.lock().clone();
+        open.into_iter().map(move |(number, info)| (client.clone(), number, info))
+    })
+}
+
+fn channel((client, number, info): OpenChannel) -> Channel {
+    Channel {
+        connection_id: client.id,
+        number: number.into(),
+        name: format!("{} ({number})", client.name()),
+        vhost: client.profile.vhost.to_string(),
+        user: client.profile.user.clone(),
+        confirm: info.confirm.load(Relaxed),
+        transactional: info.transactional.load(Relaxed),
+        prefetch_count: info.prefetch.load(Relaxed).into(),
+        consumer_count: info.consumers.lock().len() as u64,
+        messages_unacknowledged: info.unacknowledged.load(Relaxed),
+    }
+}
+
+fn consumers((client, number, info): OpenChannel) -> impl Iterator<Item = Consumer> {
+    let consumers = info.consumers.lock().clone();
+    consumers.into_iter().map(move |(tag, consumer)| Consumer {
+        vhost: client.profile.vhost.to_string(),
+        queue: consumer.queue.clone(),
+        connection_id: client.id,
+        channel_number: number.into(),
+        tag: tag.to_string(),
+        ack_required: consumer.ack_required,
+        prefetch_count: consumer.prefetch.load(Relaxed).into(),
+        active: consumer.active.load(Relaxed),
+        arguments: fields(&consumer.arguments),
+    })
+}

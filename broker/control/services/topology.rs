@@ -1,0 +1,232 @@
+//! proto/topology.proto: queues, exchanges, bindings, policies and definitions.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::values::{fields, table};
+use super::{Replies, Reply, Service, done, invalid, listing, open};
+use crate::admin::definitions::{Definitions, MAX_DEFINITIONS_BYTES, PolicyRule};
+use crate::admin::{self, Admin, ExchangeInfo, QueueInfo};
+use crate::control::proto::*;
+use crate::policy::{self, PolicyKind};
+use crate::queue::spec::QueueSpec;
+use crate::routing::{self, Destination, ExchangeKind, ExchangeSpec};
+use crate::vhost::VHost;
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// Lists each vhost in the request's scope, and makes a row of each item and its vhost's name.
+async fn scoped<T: 'static, R: Send + 'static, B: 'static>(
+    request: Request<Scope>,
+    list: fn(&Admin, &VHost) -> Vec<T>,
+    row: fn(String, T) -> R,
+    batch: fn(Vec<R>) -> B,
+) -> Reply<Replies<B>> {
+    let (admin, Scope { vhost }) = open(request);
+    listing(admin, batch, move |admin| {
+        let rows =
+            |vhost: Arc<VHost>| list(admin, &vhost).into_iter().map(move |item| row(vhost.name.to_string(), item));
+        Ok(admin.vhosts(vhost.as_deref())?.into_iter().flat_map(rows).collect())
+    })
+    .await
+}
+
+#[tonic::async_trait]
+impl topology_server::Topology for Service {
+    type ListQueuesStream = Replies<Queues>;
+    type ListExchangesStream = Replies<Exchanges>;
+    type ListBindingsStream = Replies<Bindings>;
+    type ListPoliciesStream = Replies<Policies>;
+    type CheckStream = Replies<Findings>;
+    type ExportDefinitionsStream = Replies<DefinitionsChunk>;
+
+    async fn declare_queue(&self, request: Request<DeclareQueueRequest>) -> Reply<Empty> {
+        let (admin, DeclareQueueRequest { vhost, name, durable, auto_delete, arguments }) = open(request);
+        let spec = QueueSpec { name, durable, exclusive: false, auto_delete, arguments: table(arguments)? };
+        done(admin.declare_queue(&vhost, spec).await)
+    }
+
+    async fn delete_queue(&self, request: Request<DeleteRequest>) -> Reply<Count> {
+        let (admin, DeleteRequest { vhost, name, if_unused, if_empty }) = open(request);
+        Ok(Response::new(Count { count: admin.delete_queue(&vhost, &name, if_unused, if_empty).await? }))
+    }
+
+    async fn purge_queue(&self, request: Request<Resource>) -> Reply<Count> {
+        let (admin, Resource { vhost, name }) = open(request);
+        Ok(Response::new(Count { count: admin.purge_queue(&vhost, &name).await? }))
+    }
+
+    async fn list_queues(&self, request: Request<Scope>) -> Reply<Self::ListQueuesStream> {
+        scoped(request, Admin::queues, queue_row, |rows| Queues { rows }).await
+    }
+
+    async fn declare_exchange(&self, request: Request<DeclareExchangeRequest>) -> Reply<Empty> {
+        let (admin, DeclareExchangeRequest { vhost, name, r#type, durable, auto_delete, internal, arguments }) =
+            open(request);
+        let kind = r#type.parse::<ExchangeKind>().map_err(|error| invalid(error.text))?;
+        let spec = ExchangeSpec { name, kind, durable, auto_delete, internal, arguments: table(arguments)? };
+        done(admin.declare_exchange(&vhost, spec).await)
+    }
+
+    async fn delete_exchange(&self, request: Request<DeleteRequest>) -> Reply<Empty> {
+        let (admin, DeleteRequest { vhost, name, if_unused, if_empty }) = open(request);
+        if if_empty {
+            return Err(invalid("if_empty is for queues only"));
+        }
+        done(admin.delete_exchange(&vhost, &name, if_unused).await)
+    }
+
+    async fn list_exchanges(&self, request: Request<Scope>) -> Reply<Self::ListExchangesStream> {
+        scoped(request, Admin::exchanges, exchange_row, |rows| Exchanges { rows }).await
+    }
+
+    async fn bind(&self, request: Request<Binding>) -> Reply<Empty> {
+        let (admin, row) = open(request);
+        let (vhost, binding) = binding(row)?;
+        done(admin.bind(&vhost, binding).await)
+    }
+
+    async fn unbind(&self, request: Request<Binding>) -> Reply<Empty> {
+        let (admin, row) = open(request);
+        let (vhost, binding) = binding(row)?;
+        done(admin.unbind(&vhost, binding).await)
+    }
+
+    async fn list_bindings(&self, request: Request<Scope>) -> Reply<Self::ListBindingsStream> {
+        scoped(request, Admin::bindings, binding_row, |rows| Bindings { rows }).await
+    }
+
+    async fn set_policy(&self, request: Request<Policy>) -> Reply<Empty> {
+        let (admin, Policy { vhost, name, operator, pattern, apply_to, definition, priority }) = open(request);
+        let definition = serde_json::from_str(&definition)
+            .map_err(|error| invalid(format!("the definition is not JSON: {error}")))?;
+        let rule =
+            PolicyRule { pattern, apply_to: Some(apply_to).filter(|name| !name.is_empty()), definition, priority };
+        done(admin.set_policy(&vhost, policy_kind(operator), &name, &rule).await)
+    }
+
+    async fn clear_policy(&self, request: Request<ClearPolicyRequest>) -> Reply<Empty> {
+        let (admin, ClearPolicyRequest { vhost, name, operator }) = open(request);
+        done(admin.clear_policy(&vhost, policy_kind(operator), &name).await)
+    }
+
+    async fn list_policies(&self, request: Request<Scope>) -> Reply<Self::ListPoliciesStream> {
+        let both = |admin: &Admin, vhost: &VHost| {
+            [PolicyKind::User, PolicyKind::Operator].map(|kind| admin.policies(vhost, kind)).concat()
+        };
+        scoped(request, both, policy_row, |rows| Policies { rows }).await
+    }
+
+    async fn route(&self, request: Request<RouteRequest>) -> Reply<Routes> {
+        let (admin, RouteRequest { vhost, exchange, routing_key, headers }) = open(request);
+        Ok(Response::new(Routes { queues: admin.route(&vhost, &exchange, &routing_key, table(headers)?)? }))
+    }
+
+    async fn check(&self, request: Request<Scope>) -> Reply<Self::CheckStream> {
+        let row = |vhost, admin::Finding { subject, problem }| Finding {
+            vhost,
+            kind: subject.kind().into(),
+            name: subject.name().into(),
+            problem,
+        };
+        scoped(request, Admin::check_topology, row, |rows| Findings { rows }).await
+    }
+
+    async fn export_definitions(&self, request: Request<Empty>) -> Reply<Self::ExportDefinitionsStream> {
+        let write = |admin: &Admin| {
+            Ok(serde_json::to_string_pretty(&admin.export(None)?).expect("its keys are strings") + "\n")
+        };
+        let json = Bytes::from(open(request).0.off_thread(write).await?);
+        let chunk = |chunk| Ok(DefinitionsChunk { json: json.slice_ref(chunk), dry_run: false });
+        Ok(Response::new(Box::pin(tokio_stream::iter(json.chunks(CHUNK_BYTES).map(chunk).collect::<Vec<_>>()))))
+    }
+
+    async fn import_definitions(&self, request: Request<Streaming<DefinitionsChunk>>) -> Reply<ImportReport> {
+        let (admin, mut chunks) = open(request);
+        let (mut json, mut dry_run) = (Vec::new(), false);
+        while let Some(chunk) = chunks.message().await? {
+            if json.len() + chunk.json.len() > MAX_DEFINITIONS_BYTES {
+                return Err(invalid(format!("the definitions are larger than {} MiB", MAX_DEFINITIONS_BYTES >> 20)));
+            }
+            dry_run |= chunk.dry_run;
+            json.extend_from_slice(&chunk.json);
+        }
+        let definitions = admin.off_thread(move |_| Definitions::parse(&json)).await?;
+        let report = admin.import(definitions, None, dry_run).await?;
+        let imported =
+            report.imported.into_iter().map(|(kind, count)| import_report::Tally { kind: kind.into(), count });
+        Ok(Response::new(ImportReport { imported: imported.collect(), warnings: report.warnings }))
+    }
+}
+
+fn policy_kind(operator: bool) -> PolicyKind {
+    if operator { PolicyKind::Operator } else { PolicyKind::User }
+}
+
+fn policy_name(policy: Option<Arc<policy::Policy>>) -> String {
+    policy.map(|policy| policy.name.clone()).unwrap_or_default()
+}
+
+fn queue_row(vhost: String, QueueInfo { queue, stats, policies }: QueueInfo) -> Queue {
+    let spec = &queue.spec;
+    Queue {
+        vhost,
+        name: spec.name.clone(),
+        r#type: spec.queue_type().name().into(),
+        durable: spec.durable,
+        auto_delete: spec.auto_delete,
+        exclusive: spec.exclusive,
+        arguments: fields(&spec.arguments),
+        policy: policy_name(policies.policy),
+        operator_policy: policy_name(policies.operator),
+        consumers: stats.consumers,
+        messages_ready: stats.ready,
+        messages_unacknowledged: stats.unacknowledged,
+        messages_delayed: stats.delayed,
+        messages_persistent: stats.persistent,
+        message_bytes: stats.bytes,
+        memory_bytes: stats.memory_bytes,
+    }
+}
+
+fn exchange_row(vhost: String, ExchangeInfo { spec, policy, delayed }: ExchangeInfo) -> Exchange {
+    Exchange {
+        vhost,
+        name: spec.name,
+        r#type: spec.kind.name().into(),
+        durable: spec.durable,
+        auto_delete: spec.auto_delete,
+        internal: spec.internal,
+        arguments: fields(&spec.arguments),
+        policy: policy_name(policy),
+        messages_delayed: delayed,
+    }
+}
+
+fn binding(row: Binding) -> Result<(String, routing::Binding), Status> {
+    let destination = if row.to_exchange { Destination::Exchange } else { Destination::Queue }(row.destination);
+    Ok((
+        row.vhost,
+        routing::Binding { source: row.source, destination, key: row.routing_key, arguments: table(row.arguments)? },
+    ))
+}
+
+fn binding_row(vhost: String, routing::Binding { source, destination, key, arguments }: routing::Binding) -> Binding {
+    let to_exchange = matches!(destination, Destination::Exchange(_));
+    let (Destination::Queue(destination) | Destination::Exchange(destination)) = destination;
+    Binding { vhost, source, destination, to_exchange, routing_key: key, arguments: fields(&arguments) }
+}
+
+fn policy_row(vhost: String, policy: Arc<policy::Policy>) -> Policy {
+    Policy {
+        vhost,
+        name: policy.name.clone(),
+        operator: policy.kind == PolicyKind::Operator,
+        pattern: policy.pattern.to_string(),
+        apply_to: policy.apply_to.as_str().into(),
+        definition: policy.definition.to_json().to_string(),
+        priority: policy.priority,
+    }
+}

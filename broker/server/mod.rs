@@ -1,0 +1,220 @@
+//! The broker's life: checking what it was given, recovering, opening its listeners, and stopping cleanly.
+
+mod listen;
+mod web;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tracing::info;
+
+use self::listen::{Admission, ListenError, Port, PrivateSocket, Protocol, accept_tcp};
+use self::web::Web;
+use crate::admin::definitions::{self, Definitions};
+use crate::admin::{Admin, AdminError, Listener, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place, Setup};
+use crate::config::Config;
+use crate::control::{endpoint, services};
+use crate::node::clients::Ends;
+use crate::node::{Background, Node};
+use crate::store::OpenError;
+use crate::tls::TlsError;
+use crate::{amqp, http};
+
+/// How long a stop waits for operators' calls to be answered.
+const LAST_CALLS: Duration = Duration::from_secs(1);
+
+/// Why the broker did not start, or did not stop cleanly. Each is one line that says what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Admin(#[from] AdminError),
+    #[error("{}: {cause}", file.display())]
+    Definitions { file: PathBuf, cause: AdminError },
+    #[error("cannot use the data folder {}: {cause}", folder.display())]
+    Open { folder: PathBuf, cause: OpenError },
+    #[error("the store has failed: {0}; what was confirmed is safe, so mend the disk and start again")]
+    StoreFailed(String),
+    #[error("the stop was not clean, and the next start will recover as after a crash: {0}")]
+    Stop(io::Error),
+    #[error("the system refused a thread or a signal handler: {0}")]
+    System(#[from] io::Error),
+}
+
+/// What is spoken on a port. Ports open in this order, so that once AMQP answers everything does.
+#[derive(Clone, Copy, PartialEq)]
+enum Speaks {
+    Control,
+    Http,
+    Amqp,
+}
+
+struct Wanted {
+    speaks: Speaks,
+    /// As `ctl status` names it.
+    protocol: &'static str,
+    /// The flag or key that moves it.
+    how: &'static str,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+}
+
+/// A configuration, and the files that it names, read and found good.
+pub struct Server {
+    config: Config,
+    config_file: Option<PathBuf>,
+    ports: Vec<Wanted>,
+    definitions: Vec<(PathBuf, Definitions)>,
+}
+
+impl Server {
+    /// Changes nothing and listens on nothing.
+    pub fn prepare(config: Config, config_file: Option<PathBuf>) -> Result<Self, Error> {
+        use Speaks::{Amqp, Control, Http};
+        let (at, tls) = (&config.listeners, &config.tls);
+        let kinds: [(_, _, _, Vec<_>, _); 6] = [
+            (Control, "control", "--control", at.control_tcp.iter().collect(), None),
+            (Control, "control/ssl", "control.ssl", at.control_tls.iter().collect(), Some((tls, &["h2"][..]))),
+            (Http, "http", "--http", at.http.iter().collect(), None),
+            (Http, "https", "management.ssl.port", at.https.iter().collect(), Some((config.tls_for_https(), &[]))),
+            (Amqp, "amqp/ssl", "listeners.ssl", at.amqps.values().collect(), Some((tls, &[]))),
+            (Amqp, "amqp", "--amqp", at.amqp.values().collect(), None),
+        ];
+        let mut ports = Vec::new();
+        for (speaks, protocol, how, addresses, tls) in kinds {
+            for &address in addresses {
+                let tls = tls.map(|(settings, alpn)| settings.acceptor(alpn)).transpose()?;
+                ports.push(Wanted { speaks, protocol, how, address, tls });
+            }
+        }
+        let definitions =
+            config.load_definitions.as_deref().map(definitions::read_files).transpose()?.unwrap_or_default();
+        Ok(Self { config, config_file, ports, definitions })
+    }
+
+    /// Serves until SIGTERM, SIGINT or `ctl stop`.
+    pub fn run(self) -> Result<(), Error> {
+        let Self { config, config_file, ports, definitions } = self;
+        let descriptors = raise_descriptor_limit();
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let context = runtime.enter();
+        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+
+        let reserve =
+            |wanted: Wanted| Ok((Port::reserve(wanted.address, wanted.how, config.listeners.keepalive)?, wanted));
+        let ports: Vec<_> = ports.into_iter().map(reserve).collect::<Result<_, ListenError>>()?;
+        let socket = config.listeners.control_socket.as_deref().map(PrivateSocket::open).transpose()?;
+        let on_socket = config
+            .listeners
+            .control_socket
+            .clone()
+            .map(|path| Listener { protocol: "control", place: Place::Socket(path) });
+        let on_ports =
+            ports.iter().map(|(port, wanted)| Listener { protocol: wanted.protocol, place: Place::Tcp(port.address) });
+        let setup = Setup {
+            node_name: endpoint::node_name(),
+            config_file,
+            listeners: on_socket.into_iter().chain(on_ports).collect(),
+        };
+
+        let folder = config.data_dir.clone();
+        let admin = Node::open(config)
+            .and_then(|node| Admin::open(node, setup))
+            .map_err(|cause| Error::Open { folder, cause })?;
+        let background = Background::start(admin.node())?;
+        let served = runtime.block_on(async {
+            for (file, document) in definitions {
+                admin.import(document, None, false).await.map_err(|cause| Error::Definitions { file, cause })?;
+            }
+            admin.all_synced().await?;
+            serve(&admin, socket, ports, descriptors, signals).await
+        });
+
+        // This ends every task, so that nothing changes a queue after the last checkpoint.
+        drop(context);
+        drop(runtime);
+        let stopped = background.stop().map_err(Error::Stop);
+        served.and(stopped).inspect(|()| info!("stopped cleanly"))
+    }
+}
+
+async fn serve(
+    admin: &Admin,
+    socket: Option<PrivateSocket>,
+    ports: Vec<(Port, Wanted)>,
+    descriptors: usize,
+    [mut terminate, mut interrupt]: [Signal; 2],
+) -> Result<(), Error> {
+    let (node, closing, mut listeners) = (admin.node(), watch::Sender::new(()), JoinSet::new());
+    let handshake_timeout = node.config.handshake_timeout;
+    {
+        let control = Web::grpc(services::router(admin.clone()), closing.subscribe());
+        let http = Web::http(http::router(admin.clone()), handshake_timeout, closing.subscribe());
+        if let Some(socket) = socket {
+            let control = control.clone();
+            listeners.spawn(socket.accept(move |stream| control.clone().converse(stream, None)));
+        }
+        let slots = share_descriptors(descriptors).map(|count| Arc::new(Semaphore::new(count)));
+        for (port, Wanted { speaks, tls, .. }) in ports {
+            let listener = port.open(node.config.listeners.backlog)?;
+            let admission = Admission { tls, handshake_timeout, slots: slots[speaks as usize].clone() };
+            match speaks {
+                Speaks::Control => listeners.spawn(accept_tcp(listener, admission, control.clone())),
+                Speaks::Http => listeners.spawn(accept_tcp(listener, admission, http.clone())),
+                Speaks::Amqp => listeners.spawn(accept_tcp(listener, admission, node.clone())),
+            };
+        }
+    }
+    admin.advance_to(Phase::Ready);
+    let places: Vec<_> = admin.setup().listeners.iter().map(Listener::to_string).collect();
+    info!(
+        "{PRODUCT_NAME} {PRODUCT_VERSION} is ready, with its data in {}: {}",
+        node.config.data_dir.display(),
+        places.join(", ")
+    );
+
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        () = admin.stopping() => Ok(()),
+        cause = node.store().volume.failed() => Err(Error::StoreFailed(cause)),
+    };
+    info!("stopping");
+    admin.advance_to(Phase::Stopping);
+    listeners.shutdown().await;
+    closing.send_replace(());
+    _ = tokio::join!(node.close_clients(), tokio::time::timeout(LAST_CALLS, closing.closed()));
+    outcome
+}
+
+impl Protocol for Arc<Node> {
+    fn serve(self, stream: impl amqp::Transport + 'static, ends: Ends) -> impl Future<Output = ()> + Send {
+        amqp::serve(self, stream, ends)
+    }
+}
+
+/// Returns how many descriptors the process may have.
+fn raise_descriptor_limit() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // Where that is refused, the limit in force is the one to live within.
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(u32::MAX.into()) as usize
+}
+
+/// The connections allowed for each [`Speaks`]. The rest is kept for the store and the control socket, so that no
+/// crowd of clients can stop a file from opening.
+fn share_descriptors(descriptors: usize) -> [usize; 3] {
+    let (kept, web) = ((descriptors / 4).clamp(48, 8192), (descriptors / 16).min(1024));
+    [web, web, descriptors.saturating_sub(kept + 2 * web)]
+}
