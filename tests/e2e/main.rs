@@ -3,6 +3,10 @@
 pub mod harness;
 
 mod access;
+mod ctl;
+mod ctl_messages;
 mod definitions;
+mod messaging;
+mod recipes;
 mod startup;
 mod tls;
