@@ -101,7 +101,7 @@ async fn a_revocation_reaches_a_channel_that_is_publishing() {
     assert_eq!(broker.depth("q"), 1);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn losing_the_vhost_or_the_user_ends_the_connection() {
     for line in ["clear_permissions app", "delete_user app", "delete_vhost /"] {
         let broker = with_app(".* .* .*");
