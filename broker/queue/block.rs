@@ -446,6 +446,10 @@ impl Block {
         block
     }
 
+    pub fn has_been_through_a_crash(&self) -> bool {
+        self.all_redelivered
+    }
+
     /// After a crash nothing says what was delivered, so everything may have been.
     pub fn assume_delivered(&mut self) {
         self.all_redelivered = true;

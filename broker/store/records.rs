@@ -9,13 +9,18 @@ use crate::clock::{Micros, NEVER};
 /// From this size a body is shared between queues and sockets rather than copied.
 pub const LARGE_BODY: usize = 32 << 10;
 
-/// Persistence, priority, hops, the lengths of exchange and routing key, and the time of publishing.
+const PERSISTENT: u8 = 1;
+const REDELIVERED: u8 = 2;
+
+/// Flags, priority, hops, the lengths of exchange and routing key, and the time of publishing.
 const FIXED_LEN: usize = 13;
 
 /// All of a message but its body.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Envelope<'a> {
     pub persistent: bool,
+    /// It was moved here after a crash, which may have undone the same move and hidden a delivery.
+    pub redelivered: bool,
     pub priority: u8,
     /// Deaths in a row that no client had a hand in, which is what makes a dead-letter cycle.
     pub hops: u8,
@@ -115,10 +120,12 @@ impl Records {
 
     #[inline]
     pub fn push(&mut self, envelope: &Envelope, body: Body, deadline: Micros) {
-        let Envelope { persistent, priority, hops, published_at, exchange, routing_key, properties } = *envelope;
+        let Envelope { persistent, redelivered, priority, hops, published_at, exchange, routing_key, properties } =
+            *envelope;
         debug_assert!(exchange.len() <= 255 && routing_key.len() <= 255);
+        let flags = (u8::from(persistent) * PERSISTENT) | (u8::from(redelivered) * REDELIVERED);
         let mut fixed = [0; FIXED_LEN];
-        fixed[..5].copy_from_slice(&[persistent.into(), priority, hops, exchange.len() as u8, routing_key.len() as u8]);
+        fixed[..5].copy_from_slice(&[flags, priority, hops, exchange.len() as u8, routing_key.len() as u8]);
         fixed[5..].copy_from_slice(&published_at.to_le_bytes());
         self.packed.extend_from_slice(&fixed);
         self.packed.extend_from_slice(exchange);
@@ -193,12 +200,22 @@ impl Records {
     pub fn get(&self, index: usize) -> Message<'_> {
         let (head, body) = self.parts(index);
         let (fixed, rest) = head.split_first_chunk::<FIXED_LEN>().expect("a gap is never looked at");
-        let [persistent, priority, hops, exchange_len, key_len, published_at @ ..] = *fixed;
+        let [flags, priority, hops, exchange_len, key_len, published_at @ ..] = *fixed;
         let (exchange, rest) = rest.split_at(exchange_len.into());
         let (routing_key, properties) = rest.split_at(key_len.into());
-        let (persistent, published_at) = (persistent != 0, u64::from_le_bytes(published_at));
+        let (persistent, redelivered) = (flags & PERSISTENT != 0, flags & REDELIVERED != 0);
+        let published_at = u64::from_le_bytes(published_at);
         Message {
-            envelope: Envelope { persistent, priority, hops, published_at, exchange, routing_key, properties },
+            envelope: Envelope {
+                persistent,
+                redelivered,
+                priority,
+                hops,
+                published_at,
+                exchange,
+                routing_key,
+                properties,
+            },
             body,
         }
     }
@@ -207,7 +224,7 @@ impl Records {
     #[inline]
     pub fn class(&self, index: usize) -> (bool, u8) {
         let at = (self.start(index) - self.skipped) as usize;
-        (self.packed[at] != 0, self.packed[at + 1])
+        (self.packed[at] & PERSISTENT != 0, self.packed[at + 1])
     }
 
     /// The encoded envelope, and the body.

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::{Actor, Move, Topology, UNDELIVERABLE, VHost, ttl_of};
 use crate::amqp::wire::Properties;
 use crate::clock::NEVER;
-use crate::queue::death::{Death, would_cycle};
+use crate::queue::death::{Death, DeathReason, would_cycle};
 use crate::queue::settings::DeadLetter;
 use crate::queue::spec::QueueSpec;
 use crate::queue::{Departure, Directories, Opened, Queue, Sender};
@@ -35,34 +35,32 @@ struct Exit<'a> {
 }
 
 impl Exit<'_> {
-    fn messages(&self) -> impl Iterator<Item = (Run, &Departure, Message<'_>)> {
+    /// Each message with its place, why it leaves, and the flags that it takes along.
+    fn messages(&self) -> impl Iterator<Item = (Run, DeathReason, Message<'_>)> {
         let readable =
             self.batch.iter().filter_map(|departure| Some((departure, self.blocks.get(&departure.run.block)?)));
         readable.flat_map(|(departure, block)| {
-            let message = move |index| (Run::single(departure.run.block, index), departure, block.records.get(index));
-            block.intact(departure.run).indexes().map(message)
+            block.intact(departure.run).indexes().map(move |index| {
+                let (run, mut message) = (Run::single(departure.run.block, index), block.records.get(index));
+                message.envelope.persistent |= departure.durable & run.mask != 0;
+                message.envelope.redelivered |= departure.may_be_repeated(block.records.entries()[index].deadline);
+                (run, departure.reason, message)
+            })
         })
     }
 
     /// The message as it leaves. Its properties are written to `buffer`.
     #[inline]
-    fn rewrite<'m>(
-        &'m self,
-        run: Run,
-        departure: &Departure,
-        old: Envelope<'m>,
-        buffer: &'m mut Vec<u8>,
-    ) -> Envelope<'m> {
+    fn rewrite<'m>(&'m self, reason: DeathReason, old: Envelope<'m>, buffer: &'m mut Vec<u8>) -> Envelope<'m> {
         let properties = Properties::trusted(old.properties);
-        let persistent = old.persistent || departure.durable & run.mask != 0;
         buffer.clear();
         let Some(DeadLetter { exchange, routing_key }) = &self.dead_letter else {
             properties.write_edited(&[(DELAY_HEADER, delay_ms(&properties).map(elapsed_delay))], buffer);
-            return Envelope { persistent, properties: buffer, ..old };
+            return Envelope { properties: buffer, ..old };
         };
         let death = Death {
             queue: self.queue.name(),
-            reason: departure.reason,
+            reason,
             unix_seconds: self.unix_seconds,
             exchange: old.exchange,
             routing_key: old.routing_key,
@@ -70,8 +68,7 @@ impl Exit<'_> {
         };
         death.record(&properties, buffer);
         Envelope {
-            persistent,
-            hops: departure.reason.hops_after(old.hops),
+            hops: reason.hops_after(old.hops),
             exchange: exchange.as_bytes(),
             routing_key: routing_key.as_ref().map_or(old.routing_key, |key| key.as_bytes()),
             properties: buffer,
@@ -84,8 +81,8 @@ impl Exit<'_> {
             Some(dead_letter) => (dead_letter.exchange.as_bytes(), Origin::Broker),
             None => (self.queue.name().as_bytes(), Origin::Released),
         };
-        for (run, departure, message) in self.messages() {
-            let envelope = self.rewrite(run, departure, message.envelope, properties);
+        for (run, reason, message) in self.messages() {
+            let envelope = self.rewrite(reason, message.envelope, properties);
             let properties = &Properties::trusted(envelope.properties);
             let request = routing::Message { routing_key: envelope.routing_key, properties, origin };
             let routed = topology.router.route(exchange, request, scratch).ok();
@@ -146,8 +143,8 @@ impl VHost {
             }
         }
         let mut unplaced = unplaced.into_iter().peekable();
-        for (run, departure, message) in exit.messages().filter(|(run, ..)| unplaced.next_if_eq(run).is_some()) {
-            let envelope = exit.rewrite(run, departure, message.envelope, &mut mover.properties);
+        for (run, reason, message) in exit.messages().filter(|(run, ..)| unplaced.next_if_eq(run).is_some()) {
+            let envelope = exit.rewrite(reason, message.envelope, &mut mover.properties);
             mover.staged.add(run, &envelope, message.body, NEVER, [&keeper].into_iter());
         }
         mover.staged.commit(self.services(), exit.queue, Sender::Queue).0

@@ -139,8 +139,16 @@ impl Publisher {
             self.check_user_id(claimed)?;
         }
         let (persistent, priority) = (properties.is_persistent(), properties.priority.unwrap_or(0));
-        let envelope =
-            Envelope { persistent, priority, hops: 0, published_at: now, exchange, routing_key, properties: encoded };
+        let envelope = Envelope {
+            persistent,
+            priority,
+            redelivered: false,
+            hops: 0,
+            published_at: now,
+            exchange,
+            routing_key,
+            properties: encoded,
+        };
 
         let version = self.vhost.version();
         if version != self.cache.version || !self.cache.is_last(exchange, routing_key) {

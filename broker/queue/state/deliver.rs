@@ -35,7 +35,8 @@ impl<'a> Delivery<'a> {
         self.run.indexes().map(|index| {
             let redelivered = self.redelivered >> (index % 64) & 1 == 1;
             let mark = if redelivered { self.block.mark(index) } else { None };
-            (records.get(index), redelivered, mark.map_or(0, |mark| mark.delivery_count))
+            let message = records.get(index);
+            (message, redelivered || message.envelope.redelivered, mark.map_or(0, |mark| mark.delivery_count))
         })
     }
 }

@@ -26,6 +26,15 @@ pub struct Departure {
     /// Those of the run that are durable here, and so must be wherever they go.
     pub durable: u64,
     pub contents: Contents,
+    /// When the broker started, if the messages have been through a crash.
+    recovered_at: Option<Micros>,
+}
+
+impl Departure {
+    /// Whether a message with this deadline may have left once already, in a move that a crash undid.
+    pub fn may_be_repeated(&self, deadline: Micros) -> bool {
+        self.recovered_at.is_some_and(|start| self.reason != DeathReason::Expired || deadline <= start)
+    }
 }
 
 impl State {
@@ -109,7 +118,8 @@ impl State {
             (bytes, messages) = (bytes + u64::from(block.bytes_of(run)), messages + run.count());
             reads +=
                 usize::from(block.records().is_none() && batch.last().is_none_or(|last| last.run.block != run.block));
-            batch.push(Departure { run, reason, durable: word.durable, contents: block.contents() });
+            let recovered_at = block.has_been_through_a_crash().then_some(self.started);
+            batch.push(Departure { run, reason, durable: word.durable, contents: block.contents(), recovered_at });
         }
         batch
     }

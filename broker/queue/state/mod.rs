@@ -45,6 +45,7 @@ pub struct State {
     holds_delayed: bool,
     block_size: usize,
     settings: QueueSettings,
+    started: Micros,
     now: Micros,
     pressure: Pressure,
     deleted: bool,
@@ -76,7 +77,7 @@ impl State {
     pub(super) fn start(self, queue: &Identity, settings: QueueSettings, block_size: usize, now: Micros) -> Self {
         let (id, stored, holds_delayed) = (queue.id, queue.is_stored(), queue.holds_delayed);
         let consumers = Consumers::new(settings.single_active_consumer);
-        Self { id, stored, holds_delayed, block_size, settings, now, last_used: now, consumers, ..self }
+        Self { id, stored, holds_delayed, block_size, settings, started: now, now, last_used: now, consumers, ..self }
     }
 
     #[inline]
