@@ -1,0 +1,80 @@
+//! Files that were whole when synced, and are not any more.
+
+use leveret::node::Upkeep;
+use leveret::store::{OpenError, Sizes};
+
+use crate::disk::FakeDisk;
+use crate::rig::{Letter, Rig, SIZES, START};
+
+const MESSAGES: u32 = 120;
+const ROOMY: Sizes = Sizes { block: 8 << 10, ..SIZES };
+
+/// A disk whose queue has half its messages in segments, and the rest in the journal, one to a record.
+fn half_checkpointed() -> FakeDisk {
+    let disk = FakeDisk::seeded(0);
+    let rig = Rig::open(&disk, ROOMY, START).unwrap();
+    rig.provision();
+    let mut publisher = rig.publisher();
+    for id in 0..MESSAGES {
+        Letter { id, size: 400, ..Letter::default() }.stage(&mut publisher, "", "plain", START);
+        publisher.commit();
+        rig.engine.store().journal.flush().unwrap();
+        if id + 1 == MESSAGES / 2 {
+            Upkeep::default().checkpoint(&rig.engine, || {}).unwrap();
+        }
+    }
+    disk
+}
+
+#[test]
+fn a_changed_byte_anywhere_costs_at_most_its_block_and_is_never_delivered() {
+    for seed in 0..300 {
+        let (disk, mut random) = (half_checkpointed(), fastrand::Rng::with_seed(seed));
+        let (name, len) = random.choice(disk.files()).unwrap();
+        // Headers and directories are small, and matter most.
+        let offset = random.usize(..if seed % 2 == 0 { len } else { len.min(100) });
+        disk.tamper(&name, |bytes| bytes[offset] ^= 1 << random.u8(0..8));
+
+        let rig = Rig::open(&disk, ROOMY, START).unwrap();
+        let served = rig.ready("plain");
+        let context = format!("seed {seed}: {name} at {offset}");
+        assert!(served.is_sorted_by(|a, b| a < b) && served.len() >= MESSAGES as usize - 20, "{context}: {served:?}");
+        assert_eq!(rig.queue("plain").unwrap().stats().ready, served.len() as u64, "{context}");
+        // Nothing vouches for the very last record, so damage to it cannot be told from a torn write.
+        if (0..MESSAGES - 1).any(|id| !served.contains(&id)) {
+            assert!(disk.files().iter().any(|(kept, _)| kept.starts_with(&format!("damaged-{name}"))), "{context}");
+        }
+    }
+}
+
+#[test]
+fn a_missing_segment_costs_only_its_own_messages() {
+    let disk = half_checkpointed();
+    leveret::store::disk::Disk::remove(&disk, "segment-0").unwrap();
+    let rig = Rig::open(&disk, ROOMY, START).unwrap();
+    let served = rig.ready("plain");
+    assert_eq!(served, (served[0]..MESSAGES).collect::<Vec<_>>());
+    assert!((1..=20).contains(&served[0]) && rig.engine.store().volume.damage_found() > 0);
+}
+
+#[test]
+fn a_lost_checkpoint_stops_the_start_rather_than_serving_an_empty_broker() {
+    let disk = half_checkpointed();
+    disk.tamper("checkpoint", |bytes| bytes.fill(0));
+    assert!(matches!(Rig::open(&disk, ROOMY, START), Err(OpenError::CheckpointLost)));
+}
+
+#[test]
+fn files_of_a_newer_format_are_refused_and_left_alone() {
+    for (name, second_copy) in [("checkpoint", None), ("journal-0", Some(2048))] {
+        let disk = half_checkpointed();
+        disk.tamper(name, |bytes| {
+            [0, second_copy.unwrap_or(bytes.len() / 2)].into_iter().for_each(|copy| bytes[copy + 8] = 2)
+        });
+        let before = disk.files();
+        assert!(
+            matches!(Rig::open(&disk, ROOMY, START), Err(OpenError::NewerFormat { file, version: 2 }) if file == name)
+        );
+        assert_eq!(disk.files(), before);
+    }
+}

@@ -1,0 +1,148 @@
+//! The production engine on a fake disk, with a topology that uses every feature which touches the store.
+
+use std::sync::Arc;
+
+use leveret::amqp::wire::{Properties, Table, TableRef};
+use leveret::clock::{Clock, Micros};
+use leveret::node::Engine;
+use leveret::queue::Queue;
+use leveret::queue::spec::{QueueSpec, QueueType};
+use leveret::routing::{Binding, Destination, ExchangeKind, ExchangeSpec};
+use leveret::store::{Body, Edits, Message, OpenError, Sizes};
+use leveret::vhost::{Actor, Publish, Publisher, VHost, VHostSpec};
+use serde_json::json;
+
+use crate::disk::FakeDisk;
+use crate::model::{DELIVERY_LIMIT, KEY_TTL, RETRY_WAIT};
+
+pub const START: Micros = 1_700_000_000_000_000;
+
+/// So small that a few hundred messages fill, reuse and compact files.
+pub const SIZES: Sizes = Sizes { journal_file: 16 << 10, segment: 8 << 10, block: 400, checkpoint_interval: 24 << 10 };
+
+pub struct Rig {
+    pub engine: Engine,
+}
+
+impl Rig {
+    pub fn open(disk: &FakeDisk, sizes: Sizes, now: Micros) -> Result<Self, OpenError> {
+        Engine::open(Arc::new(disk.clone()), sizes, |_| Clock::manual(now), QueueType::Classic)
+            .map(|engine| Self { engine })
+    }
+
+    /// Stores the topology.
+    pub fn provision(&self) {
+        let (vhost, _) =
+            self.engine.add_vhost(VHostSpec { name: "/".into(), ..VHostSpec::default() }, Edits::default());
+        let mut editor = vhost.edit().unwrap();
+        let queues = json!({
+            "plain": {},
+            "ranked": {"x-max-priority": 2, "x-queue-mode": "lazy"},
+            "work": {
+                "x-queue-type": "quorum", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead",
+                "x-delivery-limit": DELIVERY_LIMIT, "x-delayed-retry-type": "all", "x-delayed-retry-min": RETRY_WAIT / 1000,
+            },
+            "bounded": {"x-max-length": 5, "x-dead-letter-exchange": "nowhere"},
+            "dead": {},
+            "due": {},
+            "once": {"x-message-deduplication": true, "x-deduplication-key": "message-id"},
+            "once-in-a-while": {"x-message-deduplication": true, "x-deduplication-key": "message-id", "x-cache-ttl": KEY_TTL / 1000},
+        });
+        for (name, arguments) in queues.as_object().unwrap() {
+            let spec = QueueSpec { arguments: Table::from_json(arguments).unwrap(), ..QueueSpec::new(name) };
+            editor.declare_queue(spec, false, Actor::OPERATOR).unwrap();
+        }
+        let arguments = Table::from_iter([("x-delayed-type", "fanout")]);
+        editor
+            .declare_exchange(
+                ExchangeSpec { arguments, ..ExchangeSpec::new("later", ExchangeKind::Delayed) },
+                Actor::OPERATOR,
+            )
+            .unwrap();
+        for (source, queue) in [("amq.fanout", "plain"), ("amq.fanout", "ranked"), ("later", "due")] {
+            let destination = Destination::Queue(queue.into());
+            editor
+                .bind(
+                    Binding { source: source.into(), destination, key: String::new(), arguments: Table::new() },
+                    Actor::OPERATOR,
+                )
+                .unwrap();
+        }
+        editor.finish();
+        self.engine.store().journal.flush().unwrap();
+    }
+
+    pub fn now(&self) -> Micros {
+        self.engine.clock().now()
+    }
+
+    pub fn vhost(&self) -> Arc<VHost> {
+        self.engine.vhost("/").expect("the vhost was synced")
+    }
+
+    /// A queue, or a delayed exchange's holder.
+    pub fn queue(&self, name: &str) -> Option<Arc<Queue>> {
+        self.engine.all_queues().into_iter().find(|queue| queue.name() == name)
+    }
+
+    pub fn publisher(&self) -> Publisher {
+        Publisher::new(self.vhost(), None, false)
+    }
+
+    /// Lets one background worker take a turn. Returns whether there was anything to do.
+    pub fn tend(&self) -> bool {
+        self.engine.services().scheduler.poll(self.now()).map(|queue| self.engine.tend(&queue)).is_some()
+    }
+
+    /// The ids of a queue's ready messages, each checked to be whole.
+    pub fn ready(&self, name: &str) -> Vec<u32> {
+        let pages: Vec<_> = self.queue(name).unwrap().scan().map(Result::unwrap).collect();
+        pages.iter().flat_map(|page| page.messages()).map(|scanned| id_of(&scanned.message)).collect()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Letter {
+    pub id: u32,
+    /// At least 4.
+    pub size: usize,
+    pub transient: bool,
+    pub priority: u8,
+    pub key: u8,
+    pub ttl_ms: Option<u64>,
+    pub delay_ms: Option<u64>,
+}
+
+impl Letter {
+    pub fn stage(&self, publisher: &mut Publisher, exchange: &str, routing_key: &str, now: Micros) {
+        let headers = Table::from_iter(self.delay_ms.map(|ms| ("x-delay", ms as i64))).to_bytes();
+        let (expiration, message_id) = (self.ttl_ms.map(|ms| ms.to_string()), [self.key]);
+        let properties = &Properties {
+            headers: Some(TableRef::trusted(&headers)),
+            delivery_mode: Some(if self.transient { 1 } else { 2 }),
+            priority: Some(self.priority),
+            expiration: expiration.as_deref().map(str::as_bytes),
+            message_id: Some(&message_id),
+            ..Properties::EMPTY
+        };
+        let mut encoded = Vec::new();
+        properties.write(&mut encoded);
+        let (exchange, routing_key, body) = (exchange.as_bytes(), routing_key.as_bytes(), body_of(self.id, self.size));
+        let message = Publish { exchange, routing_key, properties, encoded: &encoded, body: Body::Borrowed(&body) };
+        publisher.stage(&message, now).unwrap();
+    }
+}
+
+fn body_of(id: u32, size: usize) -> Vec<u8> {
+    let mut body = id.to_le_bytes().repeat(size.div_ceil(4));
+    body.truncate(size);
+    body
+}
+
+/// A message's id, after checking that its body is whole.
+pub fn id_of(message: &Message) -> u32 {
+    let body = message.body.bytes();
+    let id = u32::from_le_bytes(*body.first_chunk().unwrap());
+    assert!(body == body_of(id, body.len()), "message {id} was delivered damaged");
+    id
+}
