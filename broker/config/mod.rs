@@ -213,6 +213,8 @@ impl Config {
         let mut warned = BTreeSet::new();
         for entry in &entries {
             let warning = keys::apply(&mut config, entry, folder).map_err(|message| about(entry, message))?;
+            let is_quoted = entry.value.starts_with('"') && entry.value.ends_with('"');
+            let warning = warning.or(is_quoted.then(|| "the double quotes are taken as part of the value".into()));
             warnings.extend(warning.filter(|_| warned.insert(&entry.key)).map(|message| about(entry, message)));
         }
         Ok((config, warnings))

@@ -103,6 +103,12 @@ fn errors_name_file_line_and_key() {
 }
 
 #[test]
+fn double_quotes_in_a_conf_value_are_kept_with_a_warning() {
+    let (config, warnings) = conf(r#"default_pass = "plum""#);
+    assert_eq!((&*config.first_boot.password.0, warnings.len()), (r#""plum""#, 1));
+}
+
+#[test]
 fn a_conf_value_can_come_from_the_environment() {
     assert_eq!(conf("cluster_name = a-$(CARGO_PKG_NAME)-b").0.cluster_name, "a-leveret-b");
 }

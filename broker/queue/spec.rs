@@ -9,7 +9,7 @@ pub use super::keys::validate_policy;
 use super::keys::{KEYS, Key};
 use crate::amqp::wire::{AmqpError, Resource, Table, Value};
 
-const TYPE_ARGUMENT: &str = "x-queue-type";
+pub const TYPE_ARGUMENT: &str = "x-queue-type";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

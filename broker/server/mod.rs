@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
@@ -109,7 +109,7 @@ impl Server {
         let descriptors = raise_descriptor_limit();
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let context = runtime.enter();
-        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
         let reserve =
             |wanted: Wanted| Ok((Port::reserve(wanted.address, wanted.how, config.listeners.keepalive)?, wanted));
@@ -133,12 +133,24 @@ impl Server {
             .and_then(|node| Admin::open(node, setup))
             .map_err(|cause| Error::Open { folder, cause })?;
         let background = Background::start(admin.node())?;
+        let closing = watch::Sender::new(());
         let served = runtime.block_on(async {
-            for (file, document) in definitions {
-                admin.import(document, None, false).await.map_err(|cause| Error::Definitions { file, cause })?;
-            }
-            admin.all_synced().await?;
-            serve(&admin, socket, ports, descriptors, signals).await
+            let work = async {
+                load(&admin, definitions).await?;
+                let _listeners = listen(&admin, socket, ports, descriptors, &closing)?;
+                std::future::pending().await
+            };
+            let outcome = tokio::select! {
+                outcome = work => outcome,
+                _ = terminate.recv() => Ok(()),
+                _ = interrupt.recv() => Ok(()),
+                () = admin.stopping() => Ok(()),
+                cause = admin.node().store().volume.failed() => Err(Error::StoreFailed(cause)),
+            };
+            admin.advance_to(Phase::Stopping);
+            closing.send_replace(());
+            _ = tokio::join!(admin.node().close_clients(), tokio::time::timeout(LAST_CALLS, closing.closed()));
+            outcome
         });
 
         // This ends every task, so that nothing changes a queue after the last checkpoint.
@@ -149,53 +161,44 @@ impl Server {
     }
 }
 
-async fn serve(
+/// Imports `load_definitions`, and waits until they, or a new folder's first user, are on disk.
+async fn load(admin: &Admin, definitions: Vec<(PathBuf, Definitions)>) -> Result<(), Error> {
+    for (file, document) in definitions {
+        admin.import(document, None, false).await.map_err(|cause| Error::Definitions { file, cause })?;
+    }
+    Ok(admin.all_synced().await?)
+}
+
+/// Opens every listener. They close when the result is dropped, and their connections go on.
+fn listen(
     admin: &Admin,
     socket: Option<PrivateSocket>,
     ports: Vec<(Port, Wanted)>,
     descriptors: usize,
-    [mut terminate, mut interrupt]: [Signal; 2],
-) -> Result<(), Error> {
-    let (node, closing, mut listeners) = (admin.node(), watch::Sender::new(()), JoinSet::new());
-    let handshake_timeout = node.config.handshake_timeout;
-    {
-        let control = Web::grpc(services::router(admin.clone()), closing.subscribe());
-        let http = Web::http(http::router(admin.clone()), handshake_timeout, closing.subscribe());
-        if let Some(socket) = socket {
-            let control = control.clone();
-            listeners.spawn(socket.accept(move |stream| control.clone().converse(stream, None)));
-        }
-        let slots = share_descriptors(descriptors).map(|count| Arc::new(Semaphore::new(count)));
-        for (port, Wanted { speaks, tls, .. }) in ports {
-            let listener = port.open(node.config.listeners.backlog)?;
-            let admission = Admission { tls, handshake_timeout, slots: slots[speaks as usize].clone() };
-            match speaks {
-                Speaks::Control => listeners.spawn(accept_tcp(listener, admission, control.clone())),
-                Speaks::Http => listeners.spawn(accept_tcp(listener, admission, http.clone())),
-                Speaks::Amqp => listeners.spawn(accept_tcp(listener, admission, node.clone())),
-            };
-        }
+    closing: &watch::Sender<()>,
+) -> Result<JoinSet<()>, ListenError> {
+    let (node, mut listeners) = (admin.node(), JoinSet::new());
+    let Config { handshake_timeout, ref data_dir, .. } = node.config;
+    let control = Web::grpc(services::router(admin.clone()), closing.subscribe());
+    let http = Web::http(http::router(admin.clone()), handshake_timeout, closing.subscribe());
+    if let Some(socket) = socket {
+        let control = control.clone();
+        listeners.spawn(socket.accept(move |stream| control.clone().converse(stream, None)));
+    }
+    let slots = share_descriptors(descriptors).map(|count| Arc::new(Semaphore::new(count)));
+    for (port, Wanted { speaks, tls, .. }) in ports {
+        let listener = port.open(node.config.listeners.backlog)?;
+        let admission = Admission { tls, handshake_timeout, slots: slots[speaks as usize].clone() };
+        match speaks {
+            Speaks::Control => listeners.spawn(accept_tcp(listener, admission, control.clone())),
+            Speaks::Http => listeners.spawn(accept_tcp(listener, admission, http.clone())),
+            Speaks::Amqp => listeners.spawn(accept_tcp(listener, admission, node.clone())),
+        };
     }
     admin.advance_to(Phase::Ready);
     let places: Vec<_> = admin.setup().listeners.iter().map(Listener::to_string).collect();
-    info!(
-        "{PRODUCT_NAME} {PRODUCT_VERSION} is ready, with its data in {}: {}",
-        node.config.data_dir.display(),
-        places.join(", ")
-    );
-
-    let outcome = tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        () = admin.stopping() => Ok(()),
-        cause = node.store().volume.failed() => Err(Error::StoreFailed(cause)),
-    };
-    info!("stopping");
-    admin.advance_to(Phase::Stopping);
-    listeners.shutdown().await;
-    closing.send_replace(());
-    _ = tokio::join!(node.close_clients(), tokio::time::timeout(LAST_CALLS, closing.closed()));
-    outcome
+    info!("{PRODUCT_NAME} {PRODUCT_VERSION} is ready, with its data in {}: {}", data_dir.display(), places.join(", "));
+    Ok(listeners)
 }
 
 impl Protocol for Arc<Node> {

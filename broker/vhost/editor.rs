@@ -27,6 +27,8 @@ pub struct Editor<'a> {
     removed: Vec<Arc<Queue>>,
     /// Whether anything durable was asked for, even if it was already so.
     durable: bool,
+    /// Exchanges follow when the editor is dropped, so that many policies cost one pass.
+    policies_changed: bool,
 }
 
 impl VHost {
@@ -35,7 +37,14 @@ impl VHost {
         if topology.deleted {
             return Err(AmqpError::not_found(format!("no vhost '{}'", self.name)));
         }
-        Ok(Editor { vhost: self, topology, edits: Edits::default(), removed: Vec::new(), durable: false })
+        Ok(Editor {
+            vhost: self,
+            topology,
+            edits: Edits::default(),
+            removed: Vec::new(),
+            durable: false,
+            policies_changed: false,
+        })
     }
 
     /// Deletes a queue of the broker's own accord, if it is still there and `is_due` holds under its lock.
@@ -122,7 +131,7 @@ impl Editor<'_> {
             actor.may(Permission::Read, ResourceKind::Queue, &spec.name)?;
             actor.may(Permission::Write, ResourceKind::Exchange, &exchange.to_string())?;
         }
-        self.check_queue_limit(&spec.name)?;
+        self.topology.spec.check_queue_limit(&self.topology.router, &spec.name)?;
         let owner = actor.connection.filter(|_| spec.exclusive);
         let queue = self.add_queue(self.next_queue_id(), spec, owner, State::default());
         if queue.is_stored() {
@@ -131,18 +140,6 @@ impl Editor<'_> {
         // The first lock sets the timer of `x-expires`.
         drop(queue.lock());
         Ok((queue, true))
-    }
-
-    fn check_queue_limit(&self, name: &str) -> Result<(), AmqpError> {
-        let Topology { spec, router, .. } = &*self.topology;
-        let counted = router.queues().len() - usize::from(router.queue(UNDELIVERABLE).is_some());
-        match spec.max_queues.filter(|most| counted as u64 >= *most && name != UNDELIVERABLE) {
-            Some(most) => Err(AmqpError::precondition_failed(format!(
-                "cannot declare queue '{name}': queue limit in vhost '{}' ({most}) is reached",
-                spec.name
-            ))),
-            None => Ok(()),
-        }
     }
 
     fn next_queue_id(&self) -> QueueId {
@@ -321,7 +318,7 @@ impl Editor<'_> {
     pub fn set_policy(&mut self, policy: Policy) -> bool {
         self.edits.put(&StoredPolicy { vhost: self.name(), policy: policy.clone() });
         let replaced = self.topology.policies.put(policy);
-        self.apply_exchange_policies();
+        self.policies_changed = true;
         replaced.is_none()
     }
 
@@ -329,7 +326,7 @@ impl Editor<'_> {
     pub fn clear_policy(&mut self, kind: PolicyKind, name: &str) -> bool {
         self.edits.delete::<StoredPolicy>((&self.vhost.name, (kind, name)));
         let removed = self.topology.policies.remove(kind, name);
-        self.apply_exchange_policies();
+        self.policies_changed = true;
         removed.is_some()
     }
 
@@ -360,6 +357,9 @@ impl Editor<'_> {
 
 impl Drop for Editor<'_> {
     fn drop(&mut self) {
+        if self.policies_changed {
+            self.apply_exchange_policies();
+        }
         self.store();
         for queue in &self.removed {
             let mut state = queue.lock();

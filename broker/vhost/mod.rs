@@ -41,6 +41,20 @@ pub struct VHostSpec {
     pub max_queues: Option<u64>,
 }
 
+impl VHostSpec {
+    /// Refuses a new queue called `name` if `router` already has as many as are allowed.
+    pub fn check_queue_limit<Q>(&self, router: &Router<Q>, name: &str) -> Result<(), AmqpError> {
+        let counted = router.queues().len() - usize::from(router.queue(UNDELIVERABLE).is_some());
+        match self.max_queues.filter(|most| counted as u64 >= *most && name != UNDELIVERABLE) {
+            Some(most) => Err(AmqpError::precondition_failed(format!(
+                "cannot declare queue '{name}': queue limit in vhost '{}' ({most}) is reached",
+                self.name
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
 /// What all vhosts share.
 pub struct Commons {
     pub services: Arc<Services>,

@@ -15,11 +15,9 @@ use crate::admin::error::{check_name, invalid};
 use crate::admin::{Admin, AdminError, Password, Result, lenient};
 use crate::amqp::wire::{RESERVED_PREFIX, Table, Value};
 use crate::policy::{Policy, PolicyKind};
-use crate::queue::spec::QueueSpec;
+use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::routing::{Binding, Destination, ExchangeSpec, Router};
-use crate::vhost::{UNDELIVERABLE, VHostSpec};
-
-const TYPE_ARGUMENT: &str = "x-queue-type";
+use crate::vhost::VHostSpec;
 
 #[derive(Default)]
 pub struct Plan {
@@ -289,10 +287,7 @@ impl Planner<'_> {
             return Ok(sameness
                 .map_or_else(|error| self.leave_out(what, format_args!("it exists; {}", error.text)), |()| true));
         }
-        let counted = plan.model.queues().len() - usize::from(plan.model.queue(UNDELIVERABLE).is_some());
-        if let Some(most) = plan.spec.max_queues.filter(|most| counted as u64 >= *most && name != UNDELIVERABLE) {
-            return Err(invalid(format!("the queue limit of vhost '{vhost}' ({most}) would be passed")));
-        }
+        plan.spec.check_queue_limit(&plan.model, name)?;
         plan.model.add_queue(name, spec.clone());
         plan.queues.push(spec);
         Ok(true)
