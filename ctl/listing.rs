@@ -6,12 +6,13 @@ use clap::{
     Args,
     builder::{PossibleValue, PossibleValuesParser},
 };
-use leveret::control::proto::Scope;
+use leveret::control::proto::{Reason, Scope};
 
 use crate::{
     context::Context,
-    error::Result,
-    output::{Cell, Output, Table},
+    error::{Error, Result},
+    names::{self, Kind},
+    output::{self, Cell, Output, Table},
 };
 
 pub type Column<R> = (&'static str, fn(&R) -> Cell);
@@ -63,6 +64,19 @@ impl Reach {
     pub fn announce(&self, ctx: &Context, what: &str) -> Result {
         let place = if self.all_vhosts { "all vhosts".into() } else { format!("vhost {}", ctx.vhost) };
         ctx.out.banner(format!("Listing {what} for {place}"))
+    }
+
+    /// Prints what a listing of this reach gave. Like rabbitmqctl, it takes a missing vhost for an empty one.
+    pub async fn print<R: Row>(&self, ctx: &Context, columns: &Columns<R>, rows: Result<Vec<R>>) -> Result {
+        let rows = match rows {
+            Err(Error::Failed { reason: Some(Reason::NoSuchVhost), message, .. }) => {
+                let vhosts = Kind::Vhost.fetch(&ctx.client, &ctx.vhost).await?;
+                output::warn(&(message + &names::suggestion(&ctx.vhost, &vhosts)));
+                Vec::new()
+            }
+            rows => rows?,
+        };
+        self.widen(columns.view()).print(ctx.out, rows)
     }
 
     pub fn widen<R: Row>(&self, view: View<R>) -> View<R> {

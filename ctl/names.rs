@@ -56,7 +56,7 @@ impl Kind {
         names
     }
 
-    async fn fetch(self, client: &Client, vhost: &str) -> Result<Vec<String>> {
+    pub async fn fetch(self, client: &Client, vhost: &str) -> Result<Vec<String>> {
         macro_rules! names {
             ($call:expr) => {
                 collect($call.await, |batch| batch.rows.into_iter().map(|row| row.name).collect()).await
@@ -79,10 +79,15 @@ pub async fn with_suggestion(mut error: Error, options: &Options, arguments: &Ar
     let live = kind.live(options).await;
     let ids = arguments.ids().map(clap::Id::as_str).filter(|id| Kind::of_argument(id) == Some(kind));
     let mut missing = ids.filter_map(|id| arguments.get_one::<String>(id)).filter(|name| !live.contains(name));
-    if let (Some(name), Error::Failed { message, .. }) = (missing.find_map(|name| closest(name, &live)), &mut error) {
-        *message = format!("{message}; did you mean '{name}'?");
+    if let (Some(typed), Error::Failed { message, .. }) = (missing.next(), &mut error) {
+        *message += &suggestion(typed, &live);
     }
     error
+}
+
+/// The words to add to a complaint about `typed`; none if no name is close.
+pub fn suggestion(typed: &str, names: &[String]) -> String {
+    closest(typed, names).map(|name| format!("; did you mean '{name}'?")).unwrap_or_default()
 }
 
 fn closest<'a>(typed: &str, names: &'a [String]) -> Option<&'a String> {

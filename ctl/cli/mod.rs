@@ -1,9 +1,9 @@
 //! The command line as a whole: parsing, completion, and handing over to a command.
 
-use std::{env, ffi::OsString, sync::Arc, time::Duration};
+use std::{env, ffi::OsString, iter, sync::Arc, time::Duration};
 
 use clap::{
-    Arg, ArgMatches, CommandFactory, FromArgMatches, Parser,
+    Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser,
     error::{ContextKind, ContextValue, ErrorKind},
 };
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
@@ -43,12 +43,25 @@ pub struct Invocation {
 }
 
 pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
-    // The overview in the help is laid out only when it may be shown.
-    let parsed = Cli::command().try_get_matches_from(&words).or_else(|_| documented().try_get_matches_from(&words));
+    let parsed =
+        narrowed_to(&words).try_get_matches_from(&words).or_else(|_| documented().try_get_matches_from(&words));
     let matches = parsed.map_err(explain)?;
     Ok(Invocation { cli: Cli::from_arg_matches(&matches).map_err(Error::Arguments)?, matches })
 }
 
+/// Only the commands named among `words`. clap copies each global flag into every command it has, which for all of
+/// them takes longer than the call to the broker.
+fn narrowed_to(words: &[OsString]) -> clap::Command {
+    let is_named = |command: &&clap::Command| {
+        iter::once(command.get_name())
+            .chain(command.get_all_aliases())
+            .any(|name| words.iter().any(|word| word == name))
+    };
+    let root = Options::augment_args(clap::Command::new("ctl")).args_override_self(true).subcommand_required(true);
+    root.subcommands(Cli::command().get_subcommands().filter(is_named))
+}
+
+/// Every command, for help and for errors.
 fn documented() -> clap::Command {
     manual::with_overview(Cli::command())
 }

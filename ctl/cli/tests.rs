@@ -72,6 +72,14 @@ fn global_flags_go_anywhere() {
 }
 
 #[test]
+fn a_value_may_be_spelled_like_a_command() {
+    let matches = parse_line("ctl -p status purge list_queues").unwrap().matches;
+    let (command, arguments) = matches.subcommand().unwrap();
+    let [vhost, queue] = ["vhost", "queue"].map(|id| arguments.get_one::<String>(id).unwrap().as_str());
+    assert_eq!((vhost, command, queue), ("status", "purge_queue", "list_queues"));
+}
+
+#[test]
 fn a_slip_gets_a_suggestion() {
     assert!(complaint("ctl list_qeues").contains("a similar subcommand exists: 'list_queues'"));
     assert!(complaint("ctl list_queues mesages").contains("'messages'"));

@@ -167,8 +167,7 @@ impl Command {
             Self::ListConsumers { columns, reach } => {
                 reach.announce(ctx, "consumers")?;
                 let rows = collect(node.list_consumers(reach.scope(ctx)).await, |batch| batch.rows).await;
-                let rows = rows.tolerate(Reason::NoSuchVhost)?.unwrap_or_default();
-                return reach.widen(columns.view()).print(ctx.out, rows);
+                return reach.print(ctx, &columns, rows).await;
             }
             Self::CloseConnection { pid: id, explanation } => {
                 ctx.out.banner(format!("Closing connection {}", pid(id, 0).exact()))?;

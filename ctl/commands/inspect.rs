@@ -16,7 +16,7 @@ use crate::{
     error::Result,
     fields,
     listing::{Column, Row, View},
-    output::{Cell, Output, counted},
+    output::{Cell, Format, Output, counted},
 };
 
 const DEATHS_HEADER: &str = "x-death";
@@ -161,7 +161,15 @@ impl Command {
 async fn print(out: Output, view: &View<Message>, mut batches: Streaming<MessageBatch>) -> Result {
     let mut table = view.table(out);
     while let Some(batch) = batches.message().await? {
-        batch.rows.iter().try_for_each(|message| table.push(view.cells(message)))?;
+        for mut message in batch.rows {
+            if let (Format::Cards, Some(properties)) = (out.format, &mut message.properties) {
+                // To a person these only repeat the history of deaths.
+                properties
+                    .headers
+                    .retain(|h| !h.name.starts_with("x-first-death-") && !h.name.starts_with("x-last-death-"));
+            }
+            table.push(view.cells(&message))?;
+        }
     }
     table.finish()
 }

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use clap::Subcommand;
-use leveret::control::proto::{Empty, Pong};
+use leveret::{
+    amqp::RABBITMQ_VERSION,
+    control::proto::{Empty, Pong},
+};
 use serde_json::json;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 use tokio::time::{sleep, timeout};
@@ -15,9 +18,6 @@ use crate::{
     options::Options,
     output::Output,
 };
-
-/// The RabbitMQ release whose rabbitmqctl this matches.
-const RABBITMQ_VERSION: &str = "4.2.0";
 
 const POLL: Duration = Duration::from_millis(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);

@@ -121,8 +121,10 @@ fn disk_limit(first: String, second: Option<String>) -> Result<Value> {
 
 async fn set_limit(ctx: &Context, resource: Alarm, value: Value) -> Result {
     let name = if resource == Alarm::Memory { "memory high watermark" } else { "free disk space limit" };
-    let (Value::Absolute(text) | Value::Relative(text)) = &value;
-    ctx.out.banner(format!("Setting the {name} to {text}"))?;
+    ctx.out.banner(match &value {
+        Value::Absolute(size) => format!("Setting the {name} to {size}"),
+        Value::Relative(factor) => format!("Setting the {name} to {factor} times total memory"),
+    })?;
     let request = SetLimitRequest { resource: resource.into(), value: Some(value) };
     let bytes = ctx.client.node().set_limit(request).await.exit_on(Reason::Invalid, Exit::Data)?.into_inner().bytes;
     ctx.out.outcome(format!("It is {} until the broker restarts", readable_size(bytes)), &json!({"bytes": bytes}))

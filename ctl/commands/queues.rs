@@ -89,7 +89,7 @@ impl Command {
             Self::ListQueues { columns, reach, local: _ } => {
                 reach.announce(ctx, "queues")?;
                 let rows = collect(topology.list_queues(reach.scope(ctx)).await, |batch| batch.rows).await;
-                reach.widen(columns.view()).print(ctx.out, rows.tolerate(Reason::NoSuchVhost)?.unwrap_or_default())
+                reach.print(ctx, &columns, rows).await
             }
             Self::PurgeQueue { queue } => {
                 ctx.out.banner(format!("Purging queue '{queue}' in vhost '{vhost}'"))?;

@@ -106,7 +106,7 @@ async fn transfer(ctx: &Context, from_queue: String, to_queue: Option<String>, s
 
     let mut interrupted = pin!(input::interruption()?);
     let mut reports = ctx.client.messages().r#move(request).await?.into_inner();
-    let bar = ctx.out.progress("{wide_bar} {human_pos}/{human_len} examined, {eta} left");
+    let bar = ctx.out.progress("{bar:30} {human_pos}/{human_len} examined, {eta} left");
     let mut latest = MoveProgress::default();
     let ending = loop {
         tokio::select! {

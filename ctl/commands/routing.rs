@@ -1,9 +1,9 @@
 //! Exchanges and bindings, and where they lead.
 
 use clap::{Args, Subcommand};
-use leveret::control::proto::{Binding, DeleteRequest, Exchange, Field, Finding, Reason, RouteRequest};
+use leveret::control::proto::{Binding, DeleteRequest, Exchange, Field, Finding, RouteRequest};
 
-use super::{examples, refusal::Refusal};
+use super::examples;
 use crate::{
     client::collect,
     context::Context,
@@ -25,7 +25,7 @@ pub enum Command {
         reach: Reach,
     },
 
-    /// Delete an exchange and its bindings
+    /// Delete an exchange, its bindings and any delayed messages that it holds
     #[command(after_help = examples!["ctl delete_exchange events --if-unused"])]
     DeleteExchange {
         /// The exchange to delete
@@ -173,12 +173,12 @@ impl Command {
             Self::ListExchanges { columns, reach } => {
                 reach.announce(ctx, "exchanges")?;
                 let rows = collect(topology.list_exchanges(reach.scope(ctx)).await, |batch| batch.rows).await;
-                reach.widen(columns.view()).print(ctx.out, rows.tolerate(Reason::NoSuchVhost)?.unwrap_or_default())?;
+                reach.print(ctx, &columns, rows).await?;
             }
             Self::ListBindings { columns, reach } => {
                 reach.announce(ctx, "bindings")?;
                 let rows = collect(topology.list_bindings(reach.scope(ctx)).await, |batch| batch.rows).await;
-                reach.widen(columns.view()).print(ctx.out, rows.tolerate(Reason::NoSuchVhost)?.unwrap_or_default())?;
+                reach.print(ctx, &columns, rows).await?;
             }
             Self::DeleteExchange { exchange, if_unused } => {
                 ctx.out.banner(format!("Deleting exchange '{exchange}' in vhost '{vhost}'"))?;

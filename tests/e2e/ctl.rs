@@ -34,7 +34,7 @@ fn all_vhosts_covers_every_vhost_and_a_missing_one_gets_a_warning() {
         broker.ctl(line);
     }
     assert_eq!(broker.ctl("-s list_queues --all-vhosts name"), "/\tz\nshop\ta\n");
-    broker.try_ctl("list_queues -p absent").assert_exit(0, "absent");
+    broker.try_ctl("list_queues -p shpo").assert_exit(0, "no vhost 'shpo'; did you mean 'shop'?");
 }
 
 #[tokio::test]
