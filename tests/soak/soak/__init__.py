@@ -1,0 +1,1 @@
+"""Runs every feature at once against a broker that keeps being killed, and accounts for each message."""
