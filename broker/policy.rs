@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Pattern;
-use crate::amqp::wire::Table;
+use crate::amqp::wire::{Table, Value};
 
 /// An operator policy caps what users' policies and arguments ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +92,21 @@ pub struct Policy {
 pub struct Applied {
     pub policy: Option<Arc<Policy>>,
     pub operator: Option<Arc<Policy>>,
+}
+
+impl Applied {
+    /// Both definitions as one. The lower of two limits wins, and otherwise the operator's value.
+    pub fn definition(&self) -> Table {
+        let mut merged = self.policy.as_ref().map(|policy| policy.definition.clone()).unwrap_or_default();
+        for (key, value) in self.operator.iter().flat_map(|operator| operator.definition.iter()) {
+            let limit = |value: &Value| value.as_i64().filter(|limit| *limit >= 0);
+            let own = merged.get(key).and_then(limit);
+            if own.is_none_or(|own| limit(value).is_some_and(|theirs| theirs < own)) {
+                merged.insert(key, value.clone());
+            }
+        }
+        merged.sorted()
+    }
 }
 
 /// One vhost's policies of both kinds, best first: by priority, and among equals by name.

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::error::{invalid, stopping};
-use super::messages::unix_ms;
+use super::messages::{GATHERED_BYTES, unix_ms};
 use super::{Admin, ErrorKind, Message, Result};
 use crate::access::{Permission, ResourceKind};
 use crate::amqp::wire::{Properties, Resource};
@@ -32,6 +33,18 @@ pub struct DeadLetterGroup {
 }
 
 impl Pages {
+    /// All of them, or as many as [`GATHERED_BYTES`] allows.
+    pub async fn gather(mut self) -> Result<Vec<Message>> {
+        let (mut messages, mut size) = (Vec::new(), 0);
+        while size < GATHERED_BYTES
+            && let Some(page) = self.next().await?
+        {
+            size += page.iter().map(Message::size).sum::<usize>();
+            messages.extend(page);
+        }
+        Ok(messages)
+    }
+
     pub async fn next(&mut self) -> Result<Option<Vec<Message>>> {
         let Some(mut scan) = self.scan.take().filter(|_| self.wanted > 0) else { return Ok(None) };
         let (wanted, delayed) = (self.wanted, self.delayed);
@@ -78,6 +91,12 @@ impl Admin {
     fn pages(&self, queue: &Arc<Queue>, count: Option<u64>) -> Pages {
         let wanted = count.and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX);
         Pages { admin: self.clone(), scan: Some(queue.scan()), wanted, delayed: queue.holds_delayed }
+    }
+
+    /// How long ago the message at the head of a queue was published.
+    pub fn head_age(&self, queue: &Arc<Queue>) -> Option<Duration> {
+        let published_at = (queue.stats().ready > 0).then(|| queue.lock().head_published_at())??;
+        Some(Duration::from_micros(self.node.clock().now().saturating_sub(published_at)))
     }
 
     /// A queue's ready messages, from its head. Changes nothing.

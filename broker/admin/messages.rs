@@ -14,6 +14,8 @@ use crate::vhost::{Publish, Publisher};
 const HEADER_FRAME_OVERHEAD: usize = 20;
 /// How much is published or delivered under one taking of a queue's lock.
 pub(super) const BATCH_BYTES: usize = 256 << 10;
+/// Messages that are returned all at once stop coming when they take this much memory.
+pub(super) const GATHERED_BYTES: usize = 32 << 20;
 
 /// A copy of a message. Times are milliseconds since the Unix epoch.
 pub struct Message {

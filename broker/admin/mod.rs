@@ -7,6 +7,7 @@ mod check;
 mod clients;
 pub mod definitions;
 mod error;
+mod fetch;
 mod inspect;
 pub mod lenient;
 mod messages;
@@ -19,6 +20,7 @@ mod subscription;
 mod topology;
 mod users;
 mod vhosts;
+mod wiring;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -37,6 +39,7 @@ pub use self::node::{Listener, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place, Setu
 pub use self::subscription::{Deliveries, Subscription};
 pub use self::topology::{ExchangeInfo, QueueInfo};
 pub use self::users::Password;
+pub use self::wiring::{Wire, WireKind};
 use crate::access::Grant;
 use crate::node::Node;
 use crate::store::{Definition, Edits, OpenError, Position};

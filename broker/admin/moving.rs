@@ -34,6 +34,8 @@ pub struct MoveOrder {
     pub count: Option<u64>,
     /// Only those whose latest death has this reason.
     pub reason: Option<DeathReason>,
+    /// Only those whose latest death was in this queue.
+    pub died_in: Option<String>,
     /// Only those that have all these headers, compared as text.
     pub headers: BTreeMap<String, String>,
     /// The most messages in a second.
@@ -189,6 +191,7 @@ impl Mover {
             properties.header(name).is_some_and(|value| Value::from(value).to_string() == *text)
         };
         self.order.reason.is_none_or(|reason| death.and_then(DeathEntry::reason) == Some(reason))
+            && self.order.died_in.as_ref().is_none_or(|queue| death.map(DeathEntry::queue) == Some(queue.as_bytes()))
             && self.order.headers.iter().all(has)
     }
 

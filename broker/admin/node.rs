@@ -3,12 +3,18 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
 
 use super::Admin;
 use crate::config::{DiskLimit, Watermark};
 use crate::logging::{self, LogLevel};
+use crate::node::clients::Client;
+use crate::queue::Counters;
 use crate::resources::{Alarm, Readings, allocator_use};
+use crate::vhost::VHost;
 
 pub const PRODUCT_NAME: &str = "Leveret";
 pub const PRODUCT_VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -79,6 +85,37 @@ pub struct Totals {
     pub unacknowledged: u64,
     /// Waiting for a retry, or held by an exchange.
     pub delayed: u64,
+    /// Of the queues that exist now.
+    pub counters: Counters,
+}
+
+impl Totals {
+    pub fn of(vhosts: &[Arc<VHost>], clients: &[Arc<Client>]) -> Self {
+        let mut totals = Self::default();
+        for client in clients {
+            totals.connections += 1;
+            totals.channels += client.channels.lock().len() as u64;
+        }
+        for vhost in vhosts {
+            let topology = vhost.topology();
+            totals.vhosts += 1;
+            totals.exchanges += topology.router.exchanges().len() as u64;
+            for queue in topology.all_queues() {
+                let stats = queue.stats();
+                if queue.holds_delayed {
+                    totals.delayed += stats.ready;
+                } else {
+                    totals.queues += 1;
+                    totals.consumers += stats.consumers;
+                    totals.ready += stats.ready;
+                    totals.unacknowledged += stats.unacknowledged;
+                    totals.delayed += stats.delayed;
+                    totals.counters += stats.counters;
+                }
+            }
+        }
+        totals
+    }
 }
 
 impl Admin {
@@ -133,30 +170,14 @@ impl Admin {
         }
     }
 
+    /// The file descriptors that are open, and the most that may be.
+    pub fn descriptors(&self) -> (u64, u64) {
+        let open = std::fs::read_dir("/dev/fd").map_or(0, Iterator::count);
+        (open as u64, getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into()))
+    }
+
     pub fn totals(&self) -> Totals {
-        let mut totals = Totals::default();
-        for client in self.node.clients.all() {
-            totals.connections += 1;
-            totals.channels += client.channels.lock().len() as u64;
-        }
-        for vhost in self.node.vhosts() {
-            let topology = vhost.topology();
-            totals.vhosts += 1;
-            totals.exchanges += topology.router.exchanges().len() as u64;
-            for queue in topology.all_queues() {
-                let stats = queue.stats();
-                if queue.holds_delayed {
-                    totals.delayed += stats.ready;
-                } else {
-                    totals.queues += 1;
-                    totals.consumers += stats.consumers;
-                    totals.ready += stats.ready;
-                    totals.unacknowledged += stats.unacknowledged;
-                    totals.delayed += stats.delayed;
-                }
-            }
-        }
-        totals
+        Totals::of(&self.node.vhosts(), &self.node.clients.all())
     }
 
     /// Acts at once, alarms included, and lasts until a restart.

@@ -9,7 +9,7 @@ use crate::policy::{Applied, Policy, Target};
 use crate::queue::spec::QueueSpec;
 use crate::queue::{Queue, Stats};
 use crate::routing::{self, Binding, DELAY_HEADER, Destination, ExchangeSpec, Origin, Scratch};
-use crate::vhost::{Actor, Editor, VHost};
+use crate::vhost::{Actor, Editor, Topology, VHost};
 
 pub struct QueueInfo {
     pub queue: Arc<Queue>,
@@ -24,39 +24,70 @@ pub struct ExchangeInfo {
     pub delayed: u64,
 }
 
+impl QueueInfo {
+    fn of(queue: &Arc<Queue>, topology: &Topology) -> Self {
+        Self { queue: queue.clone(), stats: queue.stats(), policies: topology.policies_of(&queue.spec) }
+    }
+}
+
+impl ExchangeInfo {
+    fn of(exchange: &routing::Exchange<Arc<Queue>>, topology: &Topology) -> Self {
+        Self {
+            spec: exchange.spec().clone(),
+            policy: topology.policies.matching(&exchange.spec().name, Target::Exchange).policy,
+            delayed: exchange.holder().map_or(0, |holder| holder.stats().ready),
+        }
+    }
+}
+
+fn implicit_binding(queue: &Arc<Queue>) -> Binding {
+    let (destination, key) = (Destination::Queue(queue.name().into()), queue.name().into());
+    Binding { source: String::new(), destination, key, arguments: Table::new() }
+}
+
 impl Admin {
     /// In no particular order, as are the other listings of a vhost.
     pub fn queues(&self, vhost: &VHost) -> Vec<QueueInfo> {
         let topology = vhost.topology();
-        let info = |queue: &Arc<Queue>| QueueInfo {
-            queue: queue.clone(),
-            stats: queue.stats(),
-            policies: topology.policies_of(&queue.spec),
-        };
-        topology.router.queues().map(info).collect()
+        topology.router.queues().map(|queue| QueueInfo::of(queue, &topology)).collect()
+    }
+
+    pub fn queue(&self, vhost: &VHost, name: &str) -> Result<QueueInfo> {
+        let queue = vhost.queue(name, Actor::OPERATOR)?;
+        Ok(QueueInfo::of(&queue, &vhost.topology()))
     }
 
     /// The default exchange is among them, with an empty name.
     pub fn exchanges(&self, vhost: &VHost) -> Vec<ExchangeInfo> {
         let topology = vhost.topology();
-        let info = |exchange: &routing::Exchange<Arc<Queue>>| ExchangeInfo {
-            spec: exchange.spec().clone(),
-            policy: topology.policies.matching(&exchange.spec().name, Target::Exchange).policy,
-            delayed: exchange.holder().map_or(0, |holder| holder.stats().ready),
-        };
-        topology.router.exchanges().map(info).collect()
+        topology.router.exchanges().map(|exchange| ExchangeInfo::of(exchange, &topology)).collect()
+    }
+
+    pub fn exchange(&self, vhost: &VHost, name: &str) -> Result<ExchangeInfo> {
+        let topology = vhost.topology();
+        let exchange =
+            topology.router.exchange(name).ok_or_else(|| Resource::exchange(name, &vhost.name).not_found())?;
+        Ok(ExchangeInfo::of(exchange, &topology))
     }
 
     /// The default exchange's binding to each queue is among them.
     pub fn bindings(&self, vhost: &VHost) -> Vec<Binding> {
         let router = &vhost.topology().router;
-        let implicit = |queue: &Arc<Queue>| Binding {
-            source: String::new(),
-            destination: Destination::Queue(queue.name().into()),
-            key: queue.name().into(),
-            arguments: Table::new(),
-        };
-        router.queues().map(implicit).chain(router.bindings().cloned()).collect()
+        router.queues().map(implicit_binding).chain(router.bindings().cloned()).collect()
+    }
+
+    pub fn bindings_from(&self, vhost: &VHost, exchange: &str) -> Vec<Binding> {
+        let router = &vhost.topology().router;
+        match exchange {
+            "" => router.queues().map(implicit_binding).collect(),
+            _ => router.bindings_from(exchange).cloned().collect(),
+        }
+    }
+
+    pub fn bindings_to(&self, vhost: &VHost, destination: &Destination) -> Vec<Binding> {
+        let router = &vhost.topology().router;
+        let queue = router.queue(destination.name()).filter(|_| matches!(destination, Destination::Queue(_)));
+        queue.map(implicit_binding).into_iter().chain(router.bindings_to(destination).cloned()).collect()
     }
 
     /// Runs `edit`, logs `change` if it says that something changed, and waits for the store.

@@ -58,6 +58,11 @@ impl Admin {
         let (scheme, encoded) = str::from_utf8(authorization).ok()?.split_once(' ')?;
         let decoded = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
         let (name, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
+        self.log_in_as(name, password, peer)
+    }
+
+    /// As [`Admin::log_in`], from a form.
+    pub fn log_in_as(&self, name: &str, password: &str, peer: IpAddr) -> Option<Arc<User>> {
         let outcome = self.node.access.authenticate(name, password.as_bytes(), peer.is_loopback());
         outcome.inspect_err(|refusal| tracing::warn!("refused an operator's login from {peer}: {refusal}")).ok()
     }

@@ -1,15 +1,60 @@
-//! What the HTTP listener serves.
+//! What the HTTP listener serves: RabbitMQ's management API, Prometheus metrics and the console.
+//!
+//! All three are adapters over [`Admin`]. The console only draws pages: its forms call the API.
 
-use axum::Router;
-use axum::extract::State;
+mod api;
+mod call;
+mod error;
+mod guard;
+mod history;
+mod listing;
+mod metrics;
+mod payload;
+
+use std::sync::{Arc, LazyLock};
+
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::routing::get;
+use axum::{Router, middleware};
+use tokio::sync::Semaphore;
+use tower::ServiceExt;
 
+use self::call::reading;
+use self::history::History;
 use crate::admin::{Admin, Phase};
 
+/// How many listings may be worked on at once. It bounds the processor time and memory that they take from messages.
+const READERS: usize = 2;
+
+/// What all requests share.
+struct Site {
+    admin: Admin,
+    history: History,
+    readers: Arc<Semaphore>,
+}
+
+type Routes = Router<Arc<Site>>;
+
 /// Each request has its connection's [`Ends`](crate::node::clients::Ends) among its extensions.
+/// Call it within the runtime, on which it starts to sample rates.
 pub fn router(admin: Admin) -> Router {
-    Router::new().route("/health", get(health)).with_state(admin)
+    let history = History::default();
+    let site = Arc::new(Site { admin: admin.clone(), history, readers: Semaphore::new(READERS).into() });
+    let sampled = site.clone();
+    tokio::spawn(async move { sampled.history.record(&sampled.admin).await });
+    // Built at the first request, so a broker that nobody looks at starts sooner and stays smaller.
+    let routes = Arc::new(LazyLock::new(move || routes(site)));
+    let forward = move |request: Request| Router::clone(&routes).oneshot(api::without_trailing_slash(request));
+    Router::new().route("/health", get(health)).fallback(forward).with_state(admin)
+}
+
+fn routes(site: Arc<Site>) -> Router {
+    Routes::new()
+        .nest("/api", api::routes())
+        .route("/metrics", reading(metrics::scrape))
+        .layer(middleware::from_fn(guard::protect))
+        .with_state(site)
 }
 
 /// Needs no login. An alarm does not fail it, since restarting the broker would cure none.

@@ -83,7 +83,8 @@ impl messages_server::Messages for Service {
             |name: String| DeathReason::from_name(&name).ok_or_else(|| invalid(format!("no message dies of '{name}'")));
         let positive = |rate| NonZeroU32::new(rate).ok_or_else(|| invalid("a rate is at least 1"));
         let (reason, rate) = (reason.map(known).transpose()?, rate.map(positive).transpose()?);
-        let mut moving = admin.start_move(&vhost, MoveOrder { from, to, count, reason, headers, rate, dry_run })?;
+        let mut moving =
+            admin.start_move(&vhost, MoveOrder { from, to, count, reason, died_in: None, headers, rate, dry_run })?;
         produced(&admin, |outbox| async move {
             loop {
                 let step = tokio::select! {

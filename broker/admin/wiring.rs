@@ -1,0 +1,72 @@
+//! A vhost as a graph: every way in which a message can pass from one exchange or queue to another.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Admin;
+use crate::routing::Destination::{self, Exchange, Queue};
+use crate::vhost::{UNDELIVERABLE, VHost};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WireKind {
+    Binding,
+    Alternate,
+    DeadLetter,
+}
+
+/// The far end of an alternate or a dead-letter wire may not exist.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wire {
+    pub kind: WireKind,
+    pub from: Destination,
+    pub to: Destination,
+    /// The binding's key, or the one that dead letters are given. Empty if there is none.
+    pub key: String,
+}
+
+impl Admin {
+    /// Sorted. The default exchange is left out: dead letters that pass through it are wired to their queue.
+    pub fn wiring(&self, vhost: &VHost) -> Vec<Wire> {
+        let mut wires = Vec::new();
+        let queues: Vec<_> = {
+            let router = &vhost.topology().router;
+            wires.extend(router.bindings().map(|binding| Wire {
+                kind: WireKind::Binding,
+                from: Exchange(binding.source.clone()),
+                to: binding.destination.clone(),
+                key: binding.key.clone(),
+            }));
+            wires.extend(router.exchanges().filter_map(|exchange| {
+                let (from, to) = (Exchange(exchange.spec().name.clone()), Exchange(exchange.alternate()?.into()));
+                Some(Wire { kind: WireKind::Alternate, from, to, key: String::new() })
+            }));
+            router.queues().cloned().collect()
+        };
+        for queue in queues {
+            let Some(dead_letter) = vhost.topology().settings_of(&queue.spec).dead_letter else { continue };
+            let (to, key) = match (dead_letter.exchange, dead_letter.routing_key) {
+                (exchange, key) if exchange.is_empty() => (Queue(key.unwrap_or_else(|| queue.name().into())), None),
+                (exchange, key) => (Exchange(exchange), key),
+            };
+            let (from, key) = (Queue(queue.name().into()), key.unwrap_or_default());
+            wires.push(Wire { kind: WireKind::DeadLetter, from, to, key });
+        }
+        wires.sort_unstable();
+        wires
+    }
+
+    /// The names of the queues that dead letters may reach, whatever their keys.
+    pub fn dead_letter_queues(&self, vhost: &VHost) -> BTreeSet<String> {
+        let (mut onward, mut pending) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for Wire { kind, from, to, .. } in self.wiring(vhost) {
+            if kind == WireKind::DeadLetter { &mut pending } else { onward.entry(from).or_default() }.push(to);
+        }
+        let mut queues = BTreeSet::from([UNDELIVERABLE.to_owned()]);
+        while let Some(next) = pending.pop() {
+            match next {
+                Queue(name) => _ = queues.insert(name),
+                exchange => pending.extend(onward.remove(&exchange).unwrap_or_default()),
+            }
+        }
+        queues
+    }
+}

@@ -1,0 +1,86 @@
+//! Exchanges.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{done, stored, table};
+use crate::admin::{ExchangeInfo, lenient};
+use crate::amqp::wire::Table;
+use crate::http::call::Call;
+use crate::http::error::{Reply, Result};
+use crate::http::listing;
+use crate::http::payload::Payload;
+use crate::routing::ExchangeSpec;
+
+/// Stands in a path for the exchange that has no name.
+pub const DEFAULT: &str = "amq.default";
+
+/// The exchange that a path means by `name`.
+pub fn named(name: &str) -> &str {
+    if name == DEFAULT { "" } else { name }
+}
+
+fn describe(vhost: &str, ExchangeInfo { spec, policy, delayed }: &ExchangeInfo) -> Value {
+    json!({
+        "name": spec.name,
+        "vhost": vhost,
+        "type": spec.kind,
+        "durable": spec.durable,
+        "auto_delete": spec.auto_delete,
+        "internal": spec.internal,
+        "arguments": spec.arguments.to_json(),
+        "policy": policy.as_ref().map(|policy| &policy.name),
+        "messages_delayed": delayed,
+    })
+}
+
+/// By vhost and name.
+pub fn all(call: &Call) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
+    for vhost in call.vhosts()? {
+        let mut exchanges = call.admin.exchanges(&vhost);
+        exchanges.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
+        rows.extend(exchanges.iter().map(|exchange| describe(&vhost.name, exchange)));
+    }
+    Ok(rows)
+}
+
+pub fn find(call: &Call) -> Result<Value> {
+    let vhost = call.vhost()?;
+    Ok(describe(&vhost.name, &call.admin.exchange(&vhost, named(&call.names.name))?))
+}
+
+pub fn list(call: &Call) -> Reply {
+    listing::list(all(call)?, &call.query)
+}
+
+pub fn show(call: &Call) -> Reply {
+    listing::one(&find(call)?, &call.query)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Declaration {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    #[serde(deserialize_with = "lenient::scalar")]
+    durable: bool,
+    #[serde(deserialize_with = "lenient::scalar")]
+    auto_delete: bool,
+    #[serde(deserialize_with = "lenient::scalar")]
+    internal: bool,
+    #[serde(deserialize_with = "table")]
+    arguments: Table,
+}
+
+pub async fn declare(call: Call, payload: Payload) -> Reply {
+    let Declaration { kind, durable, auto_delete, internal, arguments } = payload.json().await?;
+    let (name, kind) = (named(&call.names.name).into(), kind.as_deref().unwrap_or("direct").parse()?);
+    let spec = ExchangeSpec { name, kind, durable, auto_delete, internal, arguments };
+    stored(call.admin.declare_exchange(&call.names.vhost, spec).await?)
+}
+
+pub async fn delete(call: Call) -> Reply {
+    call.admin.delete_exchange(&call.names.vhost, named(&call.names.name), call.query.flag("if-unused")?).await?;
+    done()
+}

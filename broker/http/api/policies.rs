@@ -1,0 +1,50 @@
+//! Policies and operator policies.
+
+use std::sync::Arc;
+
+use axum::routing::{MethodRouter, put};
+use serde_json::{Value, json};
+
+use super::{done, stored};
+use crate::admin::definitions::PolicyDefinition;
+use crate::http::Site;
+use crate::http::call::Call;
+use crate::http::error::{Refusal, Reply, Result};
+use crate::http::listing::{self, Row};
+use crate::http::payload::Payload;
+use crate::policy::PolicyKind;
+
+/// By vhost and name.
+fn all(call: &Call, kind: PolicyKind) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
+    for vhost in call.vhosts()? {
+        rows.extend(call.admin.policies(&vhost, kind).iter().map(|policy| {
+            let (vhost, name) = (Some(vhost.name.to_string()), policy.name.clone());
+            json!(PolicyDefinition { vhost, name, rule: (&**policy).into() })
+        }));
+    }
+    Ok(rows)
+}
+
+pub fn list(call: &Call, kind: PolicyKind) -> Reply {
+    listing::list(all(call, kind)?, &call.query)
+}
+
+pub fn show(call: &Call, kind: PolicyKind) -> Reply {
+    let found = all(call, kind)?.into_iter().find(|policy| policy.name() == call.names.name);
+    listing::one(&found.ok_or_else(Refusal::not_found)?, &call.query)
+}
+
+pub fn changes(kind: PolicyKind) -> MethodRouter<Arc<Site>> {
+    put(move |call, payload| set(call, payload, kind)).delete(move |call| clear(call, kind))
+}
+
+async fn set(call: Call, payload: Payload, kind: PolicyKind) -> Reply {
+    let rule = payload.json().await?;
+    stored(call.governing().set_policy(&call.names.vhost, kind, &call.names.name, &rule).await?)
+}
+
+async fn clear(call: Call, kind: PolicyKind) -> Reply {
+    call.governing().clear_policy(&call.names.vhost, kind, &call.names.name).await?;
+    done()
+}

@@ -1,0 +1,189 @@
+//! A request from a known user: who they are, what they may see, and what they ask about.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
+use axum::routing::{MethodRouter, get};
+use serde::Deserialize;
+
+use super::error::{Refusal, Reply, Result};
+use super::{Site, guard};
+use crate::access::{ADMINISTRATOR, User};
+use crate::admin::{Admin, Caller, ClientFilter};
+use crate::node::clients::{Client, Ends};
+use crate::vhost::VHost;
+
+/// What a route asks of its caller, given as an `Extension`. Without one it asks for `Management`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tag {
+    Management,
+    Policymaker,
+    Monitoring,
+    Administrator,
+}
+
+impl Tag {
+    pub const ALL: [Self; 4] = [Self::Management, Self::Policymaker, Self::Monitoring, Self::Administrator];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Management => "management",
+            Self::Policymaker => "policymaker",
+            Self::Monitoring => "monitoring",
+            Self::Administrator => ADMINISTRATOR,
+        }
+    }
+
+    /// An administrator has every tag, and every tag includes `management`.
+    fn is_held_by(self, user: &User) -> bool {
+        let includes = |held: Self| self == held || held == Self::Administrator || self == Self::Management;
+        Self::ALL.into_iter().any(|held| includes(held) && user.has_tag(held.name()))
+    }
+
+    fn check(self, user: &User) -> Result<()> {
+        let refusal = || Refusal::not_allowed(format_args!("user '{}' lacks the tag '{}'", user.name, self.name()));
+        self.is_held_by(user).then_some(()).ok_or_else(refusal)
+    }
+}
+
+/// The names in a route's path. Those that it lacks are empty.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Names {
+    pub vhost: String,
+    pub name: String,
+    pub user: String,
+    /// A binding's `q` or `e`, its destination and its properties key.
+    pub kind: String,
+    pub destination: String,
+    pub key: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Query(pub BTreeMap<String, String>);
+
+impl Query {
+    pub fn parse(encoded: &[u8]) -> Self {
+        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    /// Empty if it is absent.
+    pub fn text(&self, key: &str) -> &str {
+        self.0.get(key).map_or("", String::as_str)
+    }
+
+    pub fn get<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        let parse = |text: &str| {
+            let refusal = |_| Refusal::bad_request(format_args!("'{text}' is not a valid value for {key}"));
+            text.to_ascii_lowercase().parse().map_err(refusal)
+        };
+        Some(self.text(key)).filter(|text| !text.is_empty()).map(parse).transpose()
+    }
+
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.get(key)?.unwrap_or(false))
+    }
+}
+
+pub struct Call {
+    pub site: Arc<Site>,
+    pub user: Arc<User>,
+    /// Acts within the user's permissions, as their AMQP connection would.
+    pub admin: Admin,
+    pub names: Names,
+    pub query: Query,
+}
+
+impl Site {
+    /// Refuses a user who has proved who they are, but may not come in this way.
+    pub fn admit(&self, user: &User, headers: &HeaderMap, ends: Ends) -> Result<()> {
+        let is_local = ends.peer.ip().is_loopback() && guard::names_local_host(headers);
+        if !is_local && self.admin.node().config.loopback_users.contains(&user.name) {
+            return Err(Refusal::not_logged_in(format_args!("user '{}' can only log in via localhost", user.name)));
+        }
+        Tag::Management.check(user)
+    }
+}
+
+impl FromRequestParts<Arc<Site>> for Call {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self> {
+        let ends = *parts.extensions.get::<Ends>().expect("the listener adds it");
+        let user = parts
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|basic| site.admin.log_in(basic.as_bytes(), ends.peer.ip()));
+        let user = user.ok_or_else(|| Refusal::not_logged_in("log in with a valid user name and password"))?;
+        site.admit(&user, &parts.headers, ends)?;
+        parts.extensions.get::<Tag>().map(|tag| tag.check(&user)).transpose()?;
+
+        let Path(names) = Path::from_request_parts(parts, site).await.map_err(Refusal::bad_request)?;
+        let query = Query::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let admin = site.admin.acting_as(Caller::User(user.name.as_str().into()));
+        Ok(Self { site: site.clone(), user, admin, names, query })
+    }
+}
+
+impl Call {
+    pub fn has(&self, tag: Tag) -> bool {
+        tag.is_held_by(&self.user)
+    }
+
+    /// For what an administrator may do in a vhost without permissions there.
+    pub fn governing(&self) -> Admin {
+        match self.has(Tag::Administrator) {
+            true => self.admin.acting_as(Caller::Administrator(self.user.name.as_str().into())),
+            false => self.admin.clone(),
+        }
+    }
+
+    fn sees(&self, vhost: &str) -> bool {
+        self.has(Tag::Monitoring) || self.admin.node().access.grant(&self.user.name, vhost).is_some()
+    }
+
+    /// The vhost that is named, if the user may see it.
+    pub fn vhost(&self) -> Result<Arc<VHost>> {
+        let (name, user) = (&self.names.vhost, &self.user.name);
+        let vhost = self.admin.vhost(name)?;
+        let refusal = || Refusal::not_allowed(format_args!("access to vhost '{name}' refused for user '{user}'"));
+        self.sees(name).then_some(vhost).ok_or_else(refusal)
+    }
+
+    /// The vhost that is named, or else all that the user may see.
+    pub fn vhosts(&self) -> Result<Vec<Arc<VHost>>> {
+        if self.names.vhost.is_empty() { Ok(self.visible_vhosts()) } else { Ok(vec![self.vhost()?]) }
+    }
+
+    /// By name.
+    pub fn visible_vhosts(&self) -> Vec<Arc<VHost>> {
+        self.admin.node().vhosts().into_iter().filter(|vhost| self.sees(&vhost.name)).collect()
+    }
+
+    /// The connections to the vhost that is named, or else to any. Only a monitor sees those of other users.
+    pub fn clients(&self) -> Result<Vec<Arc<Client>>> {
+        let vhost = (!self.names.vhost.is_empty()).then(|| self.vhost()).transpose()?;
+        let user = (!self.has(Tag::Monitoring)).then_some(&*self.user.name);
+        Ok(self.admin.clients(ClientFilter { id: None, vhost: vhost.as_ref().map(|vhost| &*vhost.name), user }))
+    }
+
+    /// Runs `work`, which may take as long as the broker is large, where it holds up no connection.
+    pub async fn read<T: Send + 'static>(self, work: impl FnOnce(Self) -> Result<T> + Send + 'static) -> Result<T> {
+        let turn = self.site.readers.clone().acquire_owned().await;
+        let admin = self.admin.clone();
+        let in_turn = move |_: &Admin| {
+            let _turn = turn;
+            Ok(work(self))
+        };
+        admin.off_thread(in_turn).await?
+    }
+}
+
+/// A `GET` route that is answered by [`Call::read`].
+pub fn reading(answer: fn(&Call) -> Reply) -> MethodRouter<Arc<Site>> {
+    get(move |call: Call| call.read(move |call| answer(&call)))
+}
