@@ -42,7 +42,7 @@ impl Output {
         &mut self.packed
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn content(&mut self, channel: u16, properties: &[u8], body: Body) {
         frame::write_content_header(channel, body.bytes().len() as u64, properties, &mut self.packed);
         match body {

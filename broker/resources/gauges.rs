@@ -1,14 +1,10 @@
-//! What the system and the allocator say of memory and disk.
+//! What the system says of memory and disk.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sysinfo::{DiskRefreshKind, Disks, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
-use tikv_jemalloc_ctl::{Access, Name, arenas, epoch, stats};
-
-/// How long freed pages are kept for reuse before they go back to the system.
-const DECAY_MS: isize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum TotalSource {
@@ -63,25 +59,5 @@ impl Gauges {
         };
         disk.refresh_specifics(DiskRefreshKind::nothing().with_storage());
         disk.available_space()
-    }
-}
-
-/// The bytes that the program has allocated, and those that the allocator holds beyond that.
-pub fn allocator_use() -> (u64, u64) {
-    _ = epoch::advance();
-    let [allocated, resident] =
-        [stats::allocated::read(), stats::resident::read()].map(|bytes| bytes.unwrap_or(0) as u64);
-    (allocated, resident.saturating_sub(allocated))
-}
-
-/// Returns freed pages to the system now. The allocator does so by itself only while it is being called.
-#[expect(unsafe_code, reason = "jemalloc's per-arena controls have no safe wrapper")]
-pub fn release_freed_memory() {
-    for arena in 0..arenas::narenas::read().unwrap_or(0) {
-        let key = format!("arena.{arena}.dirty_decay_ms\0");
-        // SAFETY: jemalloc(3) gives this key the type `ssize_t`, and any thread may write any value to it.
-        let decay = unsafe { Name::<isize>::new(key.as_bytes()) };
-        // Setting no delay purges at once. It fails for an arena that was never used.
-        _ = decay.and_then(|decay| decay.write(0).and_then(|()| decay.write(DECAY_MS)));
     }
 }

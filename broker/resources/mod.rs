@@ -1,26 +1,26 @@
 //! The watch over memory and disk. It has queues page out as memory fills, and raises the alarms that block
 //! publishers when that is not enough.
 
+mod allocator;
 mod gauges;
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 
+pub use self::allocator::allocator_use;
 use self::gauges::Gauges;
-pub use self::gauges::{TotalSource, allocator_use};
+pub use self::gauges::TotalSource;
 use crate::config::{Config, DiskLimit, Source, Sourced, Watermark};
 use crate::queue::{Pressure, Services};
 
 /// However low the watermark, messages may take this much: below it, paging would only make tiny blocks.
 const LEAST_CEILING: u64 = 8 << 20;
-/// How often freed memory is given back to the system while there is plenty.
-const RELEASE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Alarm {
@@ -89,7 +89,6 @@ struct Watch {
     readings: Readings,
     /// The alarms that the log knows of.
     announced: Vec<Alarm>,
-    released: Instant,
 }
 
 pub struct Resources {
@@ -102,6 +101,7 @@ pub struct Resources {
 
 impl Resources {
     pub fn new(config: &Config, services: Arc<Services>) -> io::Result<Self> {
+        allocator::release_freed_memory_in_time();
         let mut gauges = Gauges::new(&config.data_dir)?;
         let (total_memory, total_source) =
             config.total_memory_override.map_or_else(|| gauges.total_memory(), |bytes| (bytes, TotalSource::Override));
@@ -114,7 +114,7 @@ impl Resources {
             free_disk: 0,
             paging_ratio: config.paging_ratio,
         };
-        let watch = Watch { gauges, readings, announced: Vec::new(), released: Instant::now() };
+        let watch = Watch { gauges, readings, announced: Vec::new() };
         let resources = Self { services, watch: watch.into(), blocked: Mutex::default(), cleared: Default::default() };
         resources.measure();
         Ok(resources)
@@ -177,10 +177,9 @@ impl Resources {
         let watch = &mut *self.watch.lock();
         let messages = memory.resident();
         let mut resident = watch.gauges.resident_memory();
-        if resident > watch.readings.paging_point() || watch.released.elapsed() >= RELEASE_INTERVAL {
-            gauges::release_freed_memory();
+        if resident > watch.readings.paging_point() {
+            allocator::release_freed_memory();
             resident = watch.gauges.resident_memory();
-            watch.released = Instant::now();
         }
         watch.readings.resident_memory = resident;
         watch.readings.free_disk = watch.gauges.free_disk();

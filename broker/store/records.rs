@@ -118,7 +118,7 @@ impl Records {
         self.large_len = 0;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, body: Body, deadline: Micros) {
         let Envelope { persistent, redelivered, priority, hops, published_at, exchange, routing_key, properties } =
             *envelope;
@@ -134,7 +134,7 @@ impl Records {
         self.finish_record(body, deadline);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish_record(&mut self, body: Body, deadline: Micros) {
         let bytes = body.bytes();
         match body {
@@ -196,7 +196,7 @@ impl Records {
         kept
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Message<'_> {
         let (head, body) = self.parts(index);
         let (fixed, rest) = head.split_first_chunk::<FIXED_LEN>().expect("a gap is never looked at");
@@ -228,7 +228,7 @@ impl Records {
     }
 
     /// The encoded envelope, and the body.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parts(&self, index: usize) -> (&[u8], Body<'_>) {
         let entry = &self.entries[index];
         let record = self.bytes(self.start(index)..entry.end);

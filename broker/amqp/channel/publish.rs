@@ -14,8 +14,8 @@ use crate::vhost::Publish;
 /// What one connection may hold in half-sent bodies and uncommitted transactions, beyond one message of the
 /// largest size.
 const MOST_HELD_BYTES: u64 = 256 << 20;
-/// Memory for a body is taken as it arrives, not on the client's word. This is the first step.
-const FIRST_RESERVE: usize = 256 << 10;
+/// Memory for a body is taken as it arrives, not on the client's word. It is at most this many times what has.
+const RESERVE_FACTOR: usize = 16;
 
 /// The fields of `basic.publish`.
 #[derive(Clone, Copy)]
@@ -126,7 +126,7 @@ impl Channel {
                     )));
                 }
                 if needed > body.capacity() {
-                    body.reserve_exact((4 * needed).max(FIRST_RESERVE.min(*size)).min(*size) - body.len());
+                    body.reserve_exact(needed.saturating_mul(RESERVE_FACTOR).min(*size) - body.len());
                 }
                 body.extend_from_slice(frame.payload);
                 session.hold(frame.payload.len())?;

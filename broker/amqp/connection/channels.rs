@@ -13,6 +13,7 @@ use crate::queue::{Disposition, Requeue};
 use crate::store::Position;
 
 const BASIC_PUBLISH: (u16, u16) = (60, 40);
+const BASIC_ACK: (u16, u16) = (60, 80);
 pub const NO_METHOD: (u16, u16) = (0, 0);
 
 /// An error, and the class and method at fault.
@@ -55,30 +56,49 @@ impl Channels {
     /// `Pending` means that the same frame must be offered again.
     #[inline]
     pub fn frame(&mut self, frame: Frame, following: &[u8], waker: &Waker) -> Result<Poll<usize>, Fault> {
-        let number = frame.channel;
-        let method = match frame.kind {
-            FrameKind::Method => Some(Method::parse(frame.payload).map_err(|error| Fault(error.into(), NO_METHOD))?),
-            _ => None,
-        };
-        let session = &mut self.session;
-        let outcome = match (find(&mut self.open, number).filter(|channel| !channel.closing), method) {
-            (Some(channel), Some(_)) if channel.expects_content() => Err(channel.unexpected(frame.kind)),
-            (Some(channel), Some(Method::BasicPublish { exchange, routing_key, mandatory, immediate: false })) => {
-                channel.publish(session, Target { exchange, routing_key, mandatory }, following).map(Poll::Ready)
+        // Publishes and acks are most of all frames, so they are decoded on their own.
+        let channel =
+            find(&mut self.open, frame.channel).filter(|channel| !channel.closing && !channel.expects_content());
+        if let (Some(channel), FrameKind::Method) = (channel, frame.kind) {
+            let session = &mut self.session;
+            if let [0, 60, 0, 40, fields @ ..] = frame.payload
+                && let Ok(Method::BasicPublish { exchange, routing_key, mandatory, immediate: false }) =
+                    Method::parse_fields(BASIC_PUBLISH, fields)
+            {
+                return match channel.publish(session, Target { exchange, routing_key, mandatory }, following) {
+                    Ok(used) => Ok(Poll::Ready(used)),
+                    Err(error) => self.fail(frame.channel, Fault(error, BASIC_PUBLISH)),
+                };
             }
-            (Some(channel), Some(Method::BasicAck { delivery_tag, multiple })) => {
-                channel.settle(session, delivery_tag, multiple, Disposition::Ack).map(|()| Poll::Ready(0))
+            if let [0, 60, 0, 80, fields @ ..] = frame.payload
+                && let Ok(Method::BasicAck { delivery_tag, multiple }) = Method::parse_fields(BASIC_ACK, fields)
+            {
+                return match channel.settle(session, delivery_tag, multiple, Disposition::Ack) {
+                    Ok(()) => Ok(Poll::Ready(0)),
+                    Err(error) => self.fail(frame.channel, Fault(error, BASIC_ACK)),
+                };
             }
-            (Some(channel), None) => channel.content(session, frame).map(|()| Poll::Ready(0)),
-            (_, method) => self.other_frame(number, method, waker).map(|done| done.map(|()| 0)),
-        };
-        outcome.or_else(|error| {
-            self.fail(number, Fault(error, method.map_or(BASIC_PUBLISH, |method| method.id()))).map(|()| Poll::Ready(0))
-        })
+        }
+        self.other_frame(frame, waker)
     }
 
     #[inline(never)]
-    fn other_frame(&mut self, number: u16, method: Option<Method>, waker: &Waker) -> Result<Poll<()>, AmqpError> {
+    fn other_frame(&mut self, frame: Frame, waker: &Waker) -> Result<Poll<usize>, Fault> {
+        let method = (frame.kind == FrameKind::Method).then(|| Method::parse(frame.payload)).transpose();
+        let method = method.map_err(|error| Fault(error.into(), NO_METHOD))?;
+        let outcome = match (find(&mut self.open, frame.channel).filter(|channel| !channel.closing), method) {
+            (Some(channel), None) => channel.content(&mut self.session, frame).map(Poll::Ready),
+            (Some(channel), Some(_)) if channel.expects_content() => Err(channel.unexpected(frame.kind)),
+            _ => self.other_method(frame.channel, method, waker),
+        };
+        match outcome {
+            Ok(handled) => Ok(handled.map(|()| 0)),
+            Err(error) => self.fail(frame.channel, Fault(error, method.map_or(BASIC_PUBLISH, |method| method.id()))),
+        }
+    }
+
+    /// `method` is absent for content on a channel that is not open.
+    fn other_method(&mut self, number: u16, method: Option<Method>, waker: &Waker) -> Result<Poll<()>, AmqpError> {
         let negative = |requeue, how| if requeue { Disposition::Requeue(how) } else { Disposition::Discard };
         if !matches!(method, Some(Method::BasicNack { .. } | Method::BasicReject { .. })) {
             // A channel sees the effects of its own publishes and acks.
@@ -143,7 +163,7 @@ impl Channels {
 
     /// Closes the channel for an error of its own, and passes on one that ends the connection.
     #[cold]
-    fn fail(&mut self, number: u16, fault: Fault) -> Result<(), Fault> {
+    fn fail(&mut self, number: u16, fault: Fault) -> Result<Poll<usize>, Fault> {
         let Fault(error, (class_id, method_id)) = &fault;
         if error.code.closes_connection() {
             return Err(fault);
@@ -159,7 +179,7 @@ impl Channels {
             number,
             Method::ChannelClose { reply_code, reply_text, class_id: *class_id, method_id: *method_id },
         );
-        Ok(())
+        Ok(Poll::Ready(0))
     }
 
     fn release(&mut self, number: u16) {
@@ -292,7 +312,7 @@ impl Channels {
     fn check_each(&mut self, check: impl Fn(&mut Channel, &mut Session) -> Result<(), AmqpError>) -> Result<(), Fault> {
         for number in (0..self.open.len()).map(|number| number as u16) {
             if let Some(Err(error)) = find(&mut self.open, number).map(|channel| check(channel, &mut self.session)) {
-                self.fail(number, Fault(error, NO_METHOD))?;
+                _ = self.fail(number, Fault(error, NO_METHOD))?;
             }
         }
         Ok(())

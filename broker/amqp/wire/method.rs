@@ -128,10 +128,17 @@ macro_rules! methods {
 
         impl<'a> Method<'a> {
             /// Decodes a method frame's payload, checking its tables.
-            #[inline]
+            #[inline(never)]
             pub fn parse(payload: &'a [u8]) -> Result<Self, DecodeError> {
-                let (cursor, bits) = (&mut Cursor(payload), &mut Bits::default());
-                let parsed = match (u16::read(cursor, bits)?, u16::read(cursor, bits)?) {
+                let (&[c0, c1, m0, m1], fields) = payload.split_first_chunk().ok_or(DecodeError::Truncated)?;
+                Self::parse_fields((u16::from_be_bytes([c0, c1]), u16::from_be_bytes([m0, m1])), fields)
+            }
+
+            /// Decodes what follows the class and method numbers. Given constant ones, it compiles to just that method.
+            #[inline(always)]
+            pub fn parse_fields(id: (u16, u16), fields: &'a [u8]) -> Result<Self, DecodeError> {
+                let (cursor, bits) = (&mut Cursor(fields), &mut Bits::default());
+                let parsed = match id {
                     $(($class, $method) => {
                         $(<$before as Field>::read(cursor, bits)?;)?
                         let parsed = Self::$variant $({ $($field: Field::read(cursor, bits)?),* })?;

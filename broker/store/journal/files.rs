@@ -57,9 +57,9 @@ impl Files {
             self.volume.create(&name)?.allocate(self.size)?;
             let file = self.volume.open_unbuffered(&name)?;
             if fill {
-                let step = self.size.min(256 << 10);
+                let step = self.size.min(1 << 20);
                 let mut zeros = PageBuffer::default();
-                let zeros = zeros.pages(step as usize);
+                let zeros = zeros.pages(step as usize)?;
                 (0..self.size / step).try_for_each(|n| file.write_at(&[zeros], n * step))?;
             }
             self.volume.sync(&name, &*file)?;

@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use memmap2::{Advice, MmapMut};
+
 use super::Position;
 use super::files::{Files, name};
 use super::format::{FIRST_RECORD_OFFSET, Generation};
@@ -11,18 +13,27 @@ use crate::store::disk::{File, PAGE};
 /// The most that is staged for one write.
 const STAGE_LEN: usize = 2 << 20;
 
+/// Below this a write is not worth the memory of a huge page.
+const HUGE_FROM: usize = 64 << 10;
+
 /// Memory aligned as unbuffered writes need it.
 #[derive(Default)]
-pub struct PageBuffer(Vec<u8>);
+pub struct PageBuffer(Option<MmapMut>);
 
 impl PageBuffer {
-    /// `len` bytes that start on a page boundary. They are zero unless written before.
-    pub fn pages(&mut self, len: usize) -> &mut [u8] {
-        if self.0.len() < len + PAGE {
-            self.0 = vec![0; len.next_power_of_two() + PAGE];
-        }
-        let start = self.0.as_ptr().align_offset(PAGE);
-        &mut self.0[start..start + len]
+    /// `len` bytes that start on a page boundary, at most [`STAGE_LEN`]. They are zero unless written before.
+    pub fn pages(&mut self, len: usize) -> io::Result<&mut [u8]> {
+        let pages = match self.0.take().filter(|pages| pages.len() >= len) {
+            Some(pages) => pages,
+            None if len <= HUGE_FROM => MmapMut::map_anon(HUGE_FROM)?,
+            None => {
+                // Contiguous memory reaches the device as one piece, which can halve the time of a large write.
+                let pages = MmapMut::map_anon(STAGE_LEN)?;
+                _ = pages.advise(Advice::HugePage);
+                pages
+            }
+        };
+        Ok(&mut self.0.insert(pages)[..len])
     }
 }
 
@@ -76,7 +87,7 @@ impl Writer {
             loop {
                 let (fresh, later) = rest.split_at(rest.len().min(STAGE_LEN - repeated.len()));
                 let len = repeated.len() + fresh.len();
-                let pages = self.stage.pages(len.next_multiple_of(PAGE));
+                let pages = self.stage.pages(len.next_multiple_of(PAGE))?;
                 pages[..repeated.len()].copy_from_slice(repeated);
                 pages[repeated.len()..len].copy_from_slice(fresh);
                 pages[len..].fill(0);
@@ -99,7 +110,7 @@ impl Writer {
         self.next_generation += 1;
         let name = name(number);
         let file = files.volume.open_unbuffered(&name)?;
-        let header = self.stage.pages(FIRST_RECORD_OFFSET as usize);
+        let header = self.stage.pages(FIRST_RECORD_OFFSET as usize)?;
         header.copy_from_slice(&generation.encode());
         files.volume.spend(0, || file.write_at(&[header], 0))?;
         files.volume.sync(&name, &*file)?;
