@@ -111,7 +111,7 @@ impl Admin {
             let entered = self.enter(vhost)?;
             let (mut publisher, now) = (Publisher::new(entered.vhost, entered.grant, false), self.node.clock().now());
             let mut routed = 0;
-            while publisher.batch().size() < BATCH_BYTES
+            while publisher.weight() < BATCH_BYTES
                 && let Some(body) = bodies.split_off_first()
             {
                 let message = Publish { exchange, routing_key, properties, encoded, body: Body::Borrowed(body) };

@@ -1,8 +1,7 @@
 //! Bytes received and not yet acted on.
 
-/// An idle connection keeps this much. The buffer doubles whenever a read fills it, up to the second size.
+/// An idle connection keeps this much.
 const SMALLEST: usize = 2 << 10;
-const LARGEST: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Input {
@@ -10,6 +9,8 @@ pub struct Input {
     start: usize,
     end: usize,
     was_filled: bool,
+    /// The buffer doubles whenever a read fills it, as long as it stays within this.
+    pub largest: usize,
 }
 
 impl Input {
@@ -23,11 +24,11 @@ impl Input {
         self.start += len;
     }
 
-    /// Room for the next read. It outgrows [`LARGEST`] only for one frame that is really being sent.
+    /// Room for the next read. It outgrows `largest` only for one frame that is really being sent.
     pub fn space(&mut self) -> &mut [u8] {
         self.move_to_front();
         let size = self.buffer.len();
-        if self.end == size || (self.was_filled && size < LARGEST) {
+        if self.end == size || (self.was_filled && 2 * size <= self.largest) {
             self.buffer.resize((2 * size).max(SMALLEST), 0);
         }
         self.was_filled = false;
@@ -50,7 +51,7 @@ impl Input {
     /// Puts back frames that were set aside, ahead of all that came after them.
     pub fn prepend(&mut self, mut earlier: Vec<u8>) {
         earlier.extend_from_slice(self.unread());
-        *self = Self { start: 0, end: earlier.len(), buffer: earlier, was_filled: false };
+        *self = Self { start: 0, end: earlier.len(), buffer: earlier, was_filled: false, largest: self.largest };
     }
 
     pub fn is_grown(&self) -> bool {

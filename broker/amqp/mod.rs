@@ -2,6 +2,7 @@
 
 mod channel;
 mod connection;
+mod held;
 mod input;
 mod output;
 mod session;

@@ -8,8 +8,6 @@ use bytes::Bytes;
 use super::wire::{FrameKind, Method, frame};
 use crate::store::{Body, Position};
 
-/// Deliveries are added while fewer bytes than this wait.
-const DELIVERY_ROOM: usize = 256 << 10;
 /// With this much packed, the client is not reading its replies, and is not read either.
 const MOST_PACKED: usize = 2 << 20;
 
@@ -28,6 +26,8 @@ pub struct Output {
     shared_len: usize,
     last_gate: Position,
     pub frame_max: u32,
+    /// Deliveries are added while fewer bytes than this wait.
+    pub delivery_room: usize,
 }
 
 impl Output {
@@ -85,7 +85,7 @@ impl Output {
 
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.packed.len() - self.sent + self.shared_len < DELIVERY_ROOM
+        self.packed.len() - self.sent + self.shared_len < self.delivery_room
     }
 
     #[inline]
@@ -159,7 +159,7 @@ impl Output {
     }
 
     pub fn discard(&mut self) {
-        *self = Self { frame_max: self.frame_max, ..Self::default() };
+        *self = Self { frame_max: self.frame_max, delivery_room: self.delivery_room, ..Self::default() };
     }
 
     pub fn is_grown(&self) -> bool {

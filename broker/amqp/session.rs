@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::held::Held;
 use super::output::Output;
 use super::wire::{Table, Value};
 use crate::access::Grant;
@@ -12,8 +13,8 @@ use crate::clock::{Micros, NEVER};
 use crate::node::Node;
 use crate::node::clients::{Client, ConsumerKey};
 use crate::queue::Queue;
-use crate::store::QueueId;
-use crate::vhost::{Actor, Publisher, VHost};
+use crate::store::{Position, QueueId};
+use crate::vhost::{Actor, Committed, Publisher, VHost};
 
 /// What the client said about itself that changes how it is served.
 #[derive(Clone, Copy, Default)]
@@ -38,6 +39,31 @@ impl Capabilities {
     }
 }
 
+/// What a connection's publishes have asked of the broker.
+#[derive(Default)]
+pub struct Load {
+    /// The journal position after the last durable one.
+    pub published_through: Position,
+    /// Since the connection was last paced: whether there were any, wrote the journal, or found a queue behind.
+    pub published: bool,
+    pub wrote_journal: bool,
+    pub found_queue_behind: bool,
+}
+
+impl Load {
+    pub fn commit(&mut self, publisher: &mut Publisher) -> Committed {
+        let published = publisher.weight() > 0;
+        let outcome = publisher.commit();
+        if published {
+            self.published_through = self.published_through.max(outcome.position);
+            self.published = true;
+            self.wrote_journal |= outcome.position > 0;
+            self.found_queue_behind |= outcome.behind;
+        }
+        outcome
+    }
+}
+
 pub struct Session {
     pub node: Arc<Node>,
     pub vhost: Arc<VHost>,
@@ -56,17 +82,21 @@ pub struct Session {
     pub replies_wait: bool,
     pub consumers_made: u64,
     pub exclusive_queues: HashMap<QueueId, Arc<Queue>>,
-    /// The bytes of bodies that are still arriving, and of uncommitted transactions.
-    pub held_bytes: u64,
+    pub load: Load,
+    pub held: Held,
     /// No channel's consumer time-out comes before this.
     pub next_timeout: Micros,
-    /// The client has hung up. What it published still counts, but it takes and settles nothing more.
+    /// The client is gone. What it sent still counts, but it takes no more messages.
+    pub hung_up: bool,
+    /// It went while blocked, so its deliveries have been given back already, and it settles nothing more.
     pub orphaned: bool,
 }
 
 impl Session {
     pub fn new(node: Arc<Node>, client: Arc<Client>, vhost: Arc<VHost>, grant: Arc<Grant>, output: Output) -> Self {
         Self {
+            held: Held::new(node.clone()),
+            hung_up: false,
             capabilities: Capabilities::of(&client.profile.properties),
             publisher: Publisher::new(vhost.clone(), Some(grant.clone()), false),
             node,
@@ -80,7 +110,7 @@ impl Session {
             replies_wait: false,
             consumers_made: 0,
             exclusive_queues: HashMap::default(),
-            held_bytes: 0,
+            load: Load::default(),
             next_timeout: NEVER,
             orphaned: false,
         }

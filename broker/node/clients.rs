@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::amqp::wire::{AmqpError, Table};
 use crate::store::Records;
@@ -170,11 +170,14 @@ struct Registry {
 #[derive(Default)]
 pub struct Clients {
     registry: Mutex<Registry>,
-    count: watch::Sender<usize>,
+    count: AtomicU64,
+    emptied: Notify,
     /// The channel behind each direct reply-to address.
     reply_addresses: Mutex<HashMap<Box<[u8]>, Asker>>,
     /// Bytes of publishes kept for clients that hung up while blocked.
     pub orphaned_bytes: AtomicU64,
+    /// Bytes of bodies that are still arriving, and of uncommitted transactions.
+    pub held_bytes: AtomicU64,
 }
 
 impl Clients {
@@ -207,7 +210,7 @@ impl Clients {
             mailbox: Mutex::default(),
         });
         registry.by_id.insert(client.id, client.clone());
-        self.count.send_replace(registry.by_id.len());
+        self.recount(registry);
         Ok(client)
     }
 
@@ -217,8 +220,20 @@ impl Clients {
             registry.per_vhost.entry(client.profile.vhost.clone()).and_modify(|count| *count -= 1);
             registry.per_user.entry(client.profile.user.clone()).and_modify(|(count, _)| *count -= 1);
             client.blocked.store(false, Relaxed);
-            self.count.send_replace(registry.by_id.len());
+            self.recount(registry);
         }
+    }
+
+    fn recount(&self, registry: &Registry) {
+        self.count.store(registry.by_id.len() as u64, Relaxed);
+        if registry.by_id.is_empty() {
+            self.emptied.notify_one();
+        }
+    }
+
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
     }
 
     /// Oldest first.
@@ -227,7 +242,9 @@ impl Clients {
     }
 
     pub(super) async fn all_gone(&self) {
-        _ = self.count.subscribe().wait_for(|count| *count == 0).await;
+        while self.count() > 0 {
+            self.emptied.notified().await;
+        }
     }
 
     pub fn add_reply_address(&self, address: &[u8], client: Arc<Client>, channel: u16) {

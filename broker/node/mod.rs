@@ -60,6 +60,15 @@ impl Node {
         }))
     }
 
+    /// How large each of a connection's buffers may grow. With many connections they shrink, so that together they
+    /// cannot hold up the memory alarm, which only they could then clear.
+    #[inline]
+    pub fn buffer_allowance(&self) -> usize {
+        const BUFFERS_EACH: u64 = 3;
+        let budget = (self.resources.watermark() / 8).max(16 << 20);
+        (budget / (BUFFERS_EACH * self.clients.count().max(1))).clamp(4 << 10, 256 << 10) as usize
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)
     }

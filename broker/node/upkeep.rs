@@ -48,7 +48,7 @@ impl Upkeep {
         Ok(silence < QUIET)
     }
 
-    /// Queues are imaged one at a time while the broker runs on. `meanwhile` is called before each, and at the end.
+    /// Queues are imaged one at a time while the broker runs on. `meanwhile` is called between the steps.
     pub fn checkpoint(&mut self, engine: &Engine, mut meanwhile: impl FnMut()) -> io::Result<()> {
         let mut checkpoint = engine.store().begin_checkpoint();
         let mut blocks_closed = 0;
@@ -57,7 +57,7 @@ impl Upkeep {
             checkpoint.queues.push(queue.checkpoint(&mut blocks_closed)?);
         }
         meanwhile();
-        engine.store().commit_checkpoint(&checkpoint, blocks_closed)?;
+        engine.store().commit_checkpoint(&checkpoint, blocks_closed, meanwhile)?;
         self.vacated.clear();
         Ok(())
     }

@@ -7,12 +7,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::clock::{Micros, NEVER};
-use crate::store::{Arrival, BlockId, BlockImage, Entry, Extent, Fate, Mark, Place, Records, Run};
+use crate::store::{Arrival, BlockId, BlockImage, Directory, Entry, Extent, Fate, Mark, Place, Records, Run, Slot};
 
 pub const MOST_MESSAGES: usize = 1024;
 
 /// Roughly what a message takes on disk besides its body.
 const OVERHEAD_BYTES: u32 = 64;
+
+/// How many deadlines ahead a block on disk looks, when its directory is read.
+const LOOK_AHEAD: usize = 32;
 
 /// The state of 64 messages.
 #[derive(Clone, Copy, Default)]
@@ -32,6 +35,10 @@ struct Detail {
     /// Body lengths, kept while messages are taken from a block that is not in memory.
     sizes: Vec<u32>,
     waiting: u16,
+    /// By ascending index, where to read each live message whose deadline is before `slots_until`. With these a
+    /// block on disk meets its next few deadlines without its directory being read again.
+    slots: Vec<Slot>,
+    slots_until: Micros,
 }
 
 #[derive(Default)]
@@ -151,14 +158,19 @@ impl Block {
         &mut self.detail().words[usize::from(run.word)]
     }
 
-    /// The body bytes of messages that are in memory, taken or marked.
+    /// The body bytes of messages that are in memory, taken, marked or in a slot.
     #[inline]
     pub fn bytes_of(&self, run: Run) -> u32 {
         let sizes = self.detail.as_ref().map_or(&[][..], |detail| &detail.sizes);
         match &self.records {
             Some(records) => run.indexes().map(|index| records.entries()[index].body_len).sum(),
             None if !sizes.is_empty() => run.indexes().map(|index| sizes[index]).sum(),
-            None => run.indexes().filter_map(|index| self.mark(index)).map(|mark| mark.body_len).sum(),
+            None => {
+                let marked = |index| self.mark(index).map(|mark| mark.body_len);
+                run.indexes()
+                    .filter_map(|index| self.slot(index).map(|slot| slot.body_len).or_else(|| marked(index)))
+                    .sum()
+            }
         }
     }
 
@@ -221,7 +233,7 @@ impl Block {
 
     fn watch_deadlines(&mut self, run: Run) {
         if self.has_deadlines {
-            // Without the records, have the block swept now: that reads its deadlines.
+            // Without the records, have the block swept now, which finds its next deadline.
             let soonest = |records: &Arc<Records>| run.indexes().map(|index| records.entries()[index].deadline).min();
             self.due = self.due.min(self.records.as_ref().map_or(Some(0), soonest).unwrap_or(NEVER));
         }
@@ -248,10 +260,10 @@ impl Block {
     }
 
     /// Makes ready each waiting message whose mark `is_over`.
-    fn wake(&mut self, block: BlockId, is_over: impl Fn(usize, Micros) -> bool) {
+    fn wake(&mut self, block: BlockId, is_over: impl Fn(&Self, usize, Micros) -> bool) {
         for at in 0..if self.waiting() > 0 { self.marks().len() } else { 0 } {
             let Mark { index, fate, .. } = self.marks()[at];
-            if matches!(fate, Fate::RetryAt(time) if is_over(index.into(), time)) {
+            if matches!(fate, Fate::RetryAt(time) if is_over(self, index.into(), time)) {
                 let detail = self.detail();
                 detail.marks[at].fate = Fate::Requeued;
                 detail.waiting -= 1;
@@ -260,35 +272,72 @@ impl Block {
         }
     }
 
-    /// Ends the retry waits that are over, and takes the messages whose deadline is not after `horizon`.
-    pub fn sweep(
-        &mut self,
-        block: BlockId,
-        entries: &[Entry],
-        horizon: Micros,
-        expired: &mut Vec<(Micros, BlockId, u16)>,
-    ) {
-        self.wake(block, |index, retry_at| retry_at.min(entries[index].deadline) <= horizon);
+    fn slots(&self) -> &[Slot] {
+        self.detail.as_ref().map_or(&[], |detail| &detail.slots)
+    }
+
+    pub fn slot(&self, index: usize) -> Option<&Slot> {
+        self.slots().binary_search_by_key(&index, |slot| slot.index.into()).ok().map(|at| &self.slots()[at])
+    }
+
+    /// Every deadline before this is known without reading anything.
+    pub fn known_until(&self) -> Micros {
+        match &self.detail {
+            _ if self.records.is_some() || !self.has_deadlines => NEVER,
+            detail => detail.as_ref().map_or(0, |detail| detail.slots_until),
+        }
+    }
+
+    /// Learns from its directory the deadlines up to `horizon`, and the next few.
+    pub fn look_ahead(&mut self, directory: &Directory, horizon: Micros) {
+        let live: Vec<_> = (0..self.word_count()).map(|word| self.word(word).live).collect();
+        let is_live = |slot: &Slot| live[usize::from(slot.index) / 64] >> (slot.index % 64) & 1 == 1;
+        let deadlines = directory.slots().filter(is_live).map(|slot| slot.deadline);
+        let mut later: Vec<_> = deadlines.filter(|deadline| *deadline > horizon).collect();
+        let until = if later.len() > LOOK_AHEAD { *later.select_nth_unstable(LOOK_AHEAD).1 } else { NEVER };
+        let detail = self.detail();
+        detail.slots_until = detail.slots_until.max(until);
+        detail.slots = directory.slots().filter(|slot| slot.deadline < detail.slots_until && is_live(slot)).collect();
+    }
+
+    /// Ends the retry waits that are over, and takes the messages whose deadline is not after `horizon`, which must
+    /// be before [`Block::known_until`].
+    pub fn sweep(&mut self, block: BlockId, horizon: Micros, expired: &mut Vec<(Micros, BlockId, u16)>) {
+        self.wake(block, |this, index, retry_at| retry_at.min(this.deadline(index)) <= horizon);
         let still_waiting = self.marks().iter().filter_map(|mark| match mark.fate {
-            Fate::RetryAt(time) => Some(time.min(entries[usize::from(mark.index)].deadline)),
+            Fate::RetryAt(time) => Some(time.min(self.deadline(mark.index.into()))),
             _ => None,
         });
-        self.due = still_waiting.min().unwrap_or(NEVER);
-        for word in 0..if self.has_deadlines { self.word_count() } else { 0 } {
-            let mut over = Run { block, word, mask: 0 };
-            for index in over.with_mask(self.word(word).ready).indexes() {
-                match entries[index].deadline {
-                    deadline if deadline > horizon => self.due = self.due.min(deadline),
-                    deadline => {
-                        over.mask |= 1 << (index % 64);
-                        expired.push((deadline, block, index as u16));
-                    }
-                }
+        let mut due = still_waiting.fold(self.known_until(), Micros::min);
+        let mut over = [0_u64; MOST_MESSAGES / 64];
+        let mut judge = |index: usize, deadline: Micros| {
+            if deadline > horizon {
+                due = due.min(deadline);
+            } else {
+                over[index / 64] |= 1 << (index % 64);
+                expired.push((deadline, block, index as u16));
             }
-            if over.mask != 0 {
-                self.learn_sizes(entries);
-                self.take(over);
+        };
+        match &self.records {
+            _ if !self.has_deadlines => {}
+            Some(records) => {
+                let ready = self.runs(block, |word| word.ready).flat_map(Run::indexes);
+                ready.for_each(|index| judge(index, records.entries()[index].deadline));
             }
+            None => {
+                let is_ready = |slot: &&Slot| self.word((slot.index / 64) as u8).ready >> (slot.index % 64) & 1 == 1;
+                self.slots().iter().filter(is_ready).for_each(|slot| judge(slot.index.into(), slot.deadline));
+            }
+        }
+        self.due = due;
+        (0..).zip(over).filter(|(_, mask)| *mask != 0).for_each(|(word, mask)| self.take(Run { block, word, mask }));
+    }
+
+    /// A message's deadline, if it is before [`Block::known_until`].
+    fn deadline(&self, index: usize) -> Micros {
+        match &self.records {
+            Some(records) => records.entries()[index].deadline,
+            None => self.slot(index).map_or(NEVER, |slot| slot.deadline),
         }
     }
 
@@ -346,7 +395,7 @@ impl Block {
 
     /// Settles all that is not taken, without reading the block.
     pub fn purge(&mut self, block: BlockId, mut report: impl FnMut(Settled)) {
-        self.wake(block, |_, _| true);
+        self.wake(block, |_, _, _| true);
         let kept: u32 = self.runs(block, |word| word.durable & !word.ready).map(|run| self.bytes_of(run)).sum();
         // The lengths of single messages may be unknown, so the first durable run answers for all.
         let mut durable_bytes = self.durable_bytes.saturating_sub(kept);
@@ -381,10 +430,22 @@ impl Block {
         len.min(len * u64::from(self.weight()) / u64::from(self.stored_weight.max(1)))
     }
 
-    /// Returns the extent that the block had before.
-    pub fn set_extent(&mut self, extent: Extent) -> Option<Extent> {
+    pub fn set_extent(&mut self, extent: Extent) {
         self.stored_weight = self.weight();
-        self.extent.replace(extent)
+        self.extent = Some(extent);
+    }
+
+    /// Notes that `records` have been written again, and returns the extent that the block had before.
+    pub fn relocate(&mut self, extent: Extent, records: &Records) -> Option<Extent> {
+        if !self.slots().is_empty() {
+            self.learn_sizes(records.entries());
+        }
+        if let Some(detail) = &mut self.detail {
+            (detail.slots, detail.slots_until) = Default::default();
+        }
+        let before = self.extent.take();
+        self.set_extent(extent);
+        before
     }
 
     pub fn load(&mut self, records: Arc<Records>) {

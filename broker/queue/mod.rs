@@ -25,7 +25,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use self::consumers::{ConsumerId, ConsumerSpec, Recipient, SharedPrefetch};
 pub use self::memory::MessageMemory;
-pub use self::paging::{Directories, Opened};
+pub use self::paging::Opened;
 pub use self::scan::{Page, Scan, Scanned};
 pub use self::scheduler::Scheduler;
 use self::settings::QueueSettings;
@@ -38,6 +38,7 @@ use crate::store::{Change, Position, QueueId, Records, Store};
 /// Tells a consumer how often a message was requeued.
 pub const DELIVERY_COUNT_HEADER: &str = "x-delivery-count";
 
+const LONGEST_BACK_OFF: Micros = 64_000;
 const WARNING_INTERVAL: Micros = 10_000_000;
 
 /// What all queues share.
@@ -82,6 +83,7 @@ struct Inner {
     timer: Micros,
     /// For each [`Chore`], when it may next be tried.
     paused_until: [Micros; 3],
+    last_pause: [Micros; 3],
     quiet_until: Micros,
     /// Its resident and cached bytes as [`MessageMemory`] knows them.
     accounted: [u64; 2],
@@ -115,6 +117,7 @@ impl Queue {
             tending: false,
             timer: NEVER,
             paused_until: [0; 3],
+            last_pause: [0; 3],
             quiet_until: 0,
             accounted: [0; 2],
         });
@@ -183,8 +186,11 @@ impl Guard<'_> {
         position
     }
 
-    pub fn pause(&mut self, chore: Chore, span: Micros) {
-        self.inner.paused_until[chore as usize] = self.now + span;
+    /// Rests a chore that was held up for at least `span`, and longer each time in a row. `None` ends the row.
+    pub fn pause(&mut self, chore: Chore, span: Option<Micros>) {
+        let last = &mut self.inner.last_pause[chore as usize];
+        *last = span.map_or(0, |span| span.max((2 * *last).min(LONGEST_BACK_OFF)));
+        self.inner.paused_until[chore as usize] = self.now + *last;
     }
 
     pub fn is_paused(&self, chore: Chore) -> bool {
@@ -209,10 +215,13 @@ impl Guard<'_> {
     #[inline]
     fn schedule(&mut self) {
         let Inner { state, tending, timer, paused_until, .. } = &mut *self.inner;
-        if *tending {
+        let scheduler = &self.queue.services.scheduler;
+        if state.is_deleted() && *timer != NEVER {
+            scheduler.reset_timer(self.queue, std::mem::replace(timer, NEVER), NEVER);
+        }
+        if *tending || state.is_deleted() {
             return;
         }
-        let scheduler = &self.queue.services.scheduler;
         let at_once_if = |needed| if needed { 0 } else { NEVER };
         let [reading, moving, paging] = *paused_until;
         let deadline = state.next_sweep().checked_next_multiple_of(scheduler::TICK).unwrap_or(NEVER);
@@ -223,7 +232,7 @@ impl Guard<'_> {
         if next <= self.now {
             *tending = true;
             scheduler.run_soon(self.queue);
-        } else if next < *timer || (state.is_deleted() && *timer != NEVER) {
+        } else if next < *timer {
             scheduler.reset_timer(self.queue, std::mem::replace(timer, next), next);
         }
     }

@@ -1,28 +1,34 @@
 //! A queue's reads and writes of segments. All of it blocks, and none of it happens under the queue's lock.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::block::{Block, Contents};
 use super::{Guard, Queue};
-use crate::store::{BlockId, Directory, Extent, Loaded, Place, QueueImage, ReadError, Records, Run, SegmentId};
-
-/// Directories read by a sweep, kept for the move that follows it.
-#[derive(Default)]
-pub struct Directories(HashMap<BlockId, (Extent, Directory)>);
+use crate::clock::Micros;
+use crate::store::{BlockId, Extent, Loaded, Message, Place, QueueImage, ReadError, Records, Run, SegmentId, Slot};
 
 /// Messages of one block, readable outside the queue's lock.
 #[derive(Clone)]
 pub struct Opened {
     pub records: Arc<Records>,
+    /// The index in the block of each of the records, if they are not all of it.
+    indexes: Option<Vec<u16>>,
     damaged: Vec<usize>,
 }
 
 impl Opened {
+    /// A message that was asked for, and its deadline.
+    #[inline]
+    pub fn get(&self, index: usize) -> (Message<'_>, Micros) {
+        let at =
+            self.indexes.as_ref().map_or(index, |indexes| indexes.partition_point(|other| usize::from(*other) < index));
+        (self.records.get(at), self.records.entries()[at].deadline)
+    }
+
     /// Those of `run` that may be looked at.
     pub fn intact(&self, run: Run) -> Run {
         let damaged = self.damaged.iter().map(|index| Run::single(run.block, *index));
@@ -55,34 +61,30 @@ impl Guard<'_> {
 }
 
 impl Queue {
-    /// Reads the `wanted` messages of a block. What is damaged is settled; `None` means that all of it was.
+    /// Reads a block, or just its `slots`, which ascend. What is damaged is settled; `None` means that all of it was.
     pub fn open(
         self: &Arc<Self>,
         id: BlockId,
         contents: &Contents,
-        wanted: Range<usize>,
-        known: &Directories,
+        slots: Option<&[Slot]>,
     ) -> io::Result<Option<Opened>> {
         let segments = &self.services.store.segments;
-        let loaded = match (contents, known.0.get(&id)) {
+        let loaded = match (contents, slots) {
             (Contents::Resident(records), _) => {
-                return Ok(Some(Opened { records: records.clone(), damaged: Vec::new() }));
+                return Ok(Some(Opened { records: records.clone(), indexes: None, damaged: Vec::new() }));
             }
-            (Contents::Stored(_), Some((extent, directory))) => segments.read(extent, directory, wanted),
-            (Contents::Stored(extent), None) => segments.read_directory(extent).and_then(|directory| {
-                segments.read(extent, &directory, wanted.start..wanted.end.min(directory.entries().len()))
-            }),
+            (Contents::Stored(extent), Some(slots)) => segments.read(extent, slots),
+            (Contents::Stored(extent), None) => segments
+                .read_directory(extent)
+                .and_then(|directory| segments.read(extent, &Vec::from_iter(directory.slots()))),
         };
         Ok(self.unless_damaged(id, loaded)?.map(|Loaded { records, damaged }| {
             if !damaged.is_empty() {
-                self.lock().discard_damaged(id, &records, &damaged);
+                self.lock().discard_damaged(id, slots.is_none().then_some(&records), &damaged);
             }
-            Opened { records: Arc::new(records), damaged }
+            let indexes = slots.map(|slots| slots.iter().map(|slot| slot.index).collect());
+            Opened { records: Arc::new(records), indexes, damaged }
         }))
-    }
-
-    pub(super) fn open_whole(self: &Arc<Self>, id: BlockId, contents: &Contents) -> io::Result<Option<Opened>> {
-        self.open(id, contents, 0..usize::MAX, &Directories::default())
     }
 
     fn unless_damaged<T>(self: &Arc<Self>, id: BlockId, read: Result<T, ReadError>) -> io::Result<Option<T>> {
@@ -104,7 +106,7 @@ impl Queue {
             if !self.services.memory.allows_reading() {
                 return Ok(false);
             }
-            if let Some(opened) = self.open_whole(id, &Contents::Stored(extent))? {
+            if let Some(opened) = self.open(id, &Contents::Stored(extent), None)? {
                 let mut state = self.lock();
                 state.backlog().edit(id, |block| block.load(opened.records));
                 state.next_wanted();
@@ -114,18 +116,17 @@ impl Queue {
     }
 
     /// Sweeps the blocks that are due.
-    pub fn sweep_due(self: &Arc<Self>) -> io::Result<Directories> {
+    pub fn sweep_due(self: &Arc<Self>) -> io::Result<()> {
         let (horizon, due) = self.lock().due_blocks();
-        let mut read = Directories::default();
-        for (id, extent) in due.iter().filter_map(|(id, extent)| Some((*id, extent.as_ref()?))) {
-            let directory = self.unless_damaged(id, self.services.store.segments.read_directory(extent))?;
-            read.0.extend(directory.map(|directory| (id, (extent.clone(), directory))));
+        let mut blocks = Vec::with_capacity(due.len());
+        for (id, extent) in due {
+            let read = |extent: Extent| Ok((extent.place(), self.services.store.segments.read_directory(&extent)?));
+            blocks.push((id, self.unless_damaged(id, extent.map(read).transpose())?.flatten()));
         }
-        if !due.is_empty() {
-            let entries = |id| read.0.get(id).map(|(_, directory)| directory.entries());
-            self.lock().sweep(horizon, due.iter().map(|(id, _)| (*id, entries(id))));
+        if !blocks.is_empty() {
+            self.lock().sweep(horizon, blocks);
         }
-        Ok(read)
+        Ok(())
     }
 
     /// Takes out of memory what the queue should not keep there. Returns false if the disk alarm stopped that.
@@ -198,12 +199,12 @@ impl Queue {
             self.lock().backlog().range(..).filter(|(_, block)| is_there(block)).map(|(id, _)| id).collect();
         for id in ids {
             let Some(contents) = self.lock().backlog().get(id).map(Block::contents) else { continue };
-            let Some(opened) = self.open_whole(id, &contents)? else { continue };
+            let Some(opened) = self.open(id, &contents, None)? else { continue };
             let Some(unsaved) = self.lock().backlog().get(id).map(|block| Unsaved::of(block, opened.records)) else {
                 continue;
             };
             let extent = self.write(&unsaved)?;
-            vacated.extend(self.lock().backlog().edit(id, |block| block.set_extent(extent)).flatten());
+            vacated.extend(self.lock().backlog().edit(id, |block| block.relocate(extent, &unsaved.records)).flatten());
         }
         Ok(())
     }

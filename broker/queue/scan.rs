@@ -76,7 +76,7 @@ impl Iterator for Scan {
             drop(state);
             self.next_block = id + 1;
             let len = self.open.iter().find(|(open, _)| *open == id).map_or(MOST_MESSAGES, |(_, len)| *len);
-            let Some(opened) = self.queue.open_whole(id, &contents).transpose() else { continue };
+            let Some(opened) = self.queue.open(id, &contents, None).transpose() else { continue };
             return Some(opened.map(|opened| {
                 let visible = |(word, state): (u8, Word)| {
                     let ready = Run { block: id, word, mask: state.ready & bits(word.into(), &(0..len)) };

@@ -19,6 +19,7 @@ struct Agenda {
     runnable: VecDeque<Arc<Queue>>,
     /// Whether an idle worker is waiting for the first timer. The others wait without a time-out.
     watched: bool,
+    timers_turn: bool,
     stopping: bool,
 }
 
@@ -40,9 +41,10 @@ impl Agenda {
         self.timers.first_key_value().map_or(NEVER, |((time, _), _)| *time)
     }
 
-    /// Timers come first: paging for a thousand queues must not make one deadline late.
+    /// Timers and waiting queues take turns, so that neither a thousand of one nor of the other starves the rest.
     fn pop(&mut self, now: Micros) -> Option<Job> {
-        if self.first_timer() <= now {
+        self.timers_turn = self.first_timer() <= now && (!self.timers_turn || self.runnable.is_empty());
+        if self.timers_turn {
             return self.timers.pop_first().map(|((time, _), queue)| Job::Rung(time, queue));
         }
         self.runnable.pop_front().map(Job::Runnable)

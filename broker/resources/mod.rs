@@ -7,6 +7,7 @@ mod gauges;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -70,11 +71,14 @@ impl Readings {
     }
 
     /// How short memory is, and how much of it messages may take before their publishers wait.
-    /// The alarm comes only once paging, which can free `messages`, is no help.
+    /// The alarm comes only once paging, which can free `messages`, is no help or is being outrun.
     fn assess(&self, messages: u64, can_page: bool) -> (Pressure, u64) {
         let (watermark, paging_point) = (self.watermark_bytes(), self.paging_point());
         let other = self.resident_memory.saturating_sub(messages);
-        let paging_helps = can_page && messages > LEAST_CEILING && other < watermark;
+        let paging_helps = can_page
+            && messages > LEAST_CEILING
+            && other < watermark
+            && self.resident_memory < watermark + watermark / 8;
         let pressure = match self.resident_memory {
             used if used > watermark && !paging_helps => Pressure::Alarm,
             used if used > paging_point => Pressure::Paging,
@@ -94,6 +98,7 @@ struct Watch {
 pub struct Resources {
     services: Arc<Services>,
     watch: Mutex<Watch>,
+    watermark: AtomicU64,
     /// Who waits for the alarms to clear, by connection.
     blocked: Mutex<HashMap<u64, Waker>>,
     cleared: tokio::sync::Notify,
@@ -115,13 +120,25 @@ impl Resources {
             paging_ratio: config.paging_ratio,
         };
         let watch = Watch { gauges, readings, announced: Vec::new() };
-        let resources = Self { services, watch: watch.into(), blocked: Mutex::default(), cleared: Default::default() };
+        let resources = Self {
+            services,
+            watch: watch.into(),
+            watermark: 0.into(),
+            blocked: Mutex::default(),
+            cleared: Default::default(),
+        };
         resources.measure();
         Ok(resources)
     }
 
     pub fn readings(&self) -> Readings {
         self.watch.lock().readings
+    }
+
+    /// In bytes.
+    #[inline]
+    pub fn watermark(&self) -> u64 {
+        self.watermark.load(Relaxed)
     }
 
     /// Acts at once, and lasts until a restart.
@@ -185,6 +202,7 @@ impl Resources {
         watch.readings.free_disk = watch.gauges.free_disk();
         store.volume.measured(watch.readings.free_disk, watch.readings.disk_limit_bytes());
         let (pressure, ceiling) = watch.readings.assess(messages, !store.volume.is_low());
+        self.watermark.store(watch.readings.watermark_bytes(), Relaxed);
         memory.set_limits(pressure, ceiling);
 
         let alarms: Vec<_> = self.alarms().collect();
@@ -246,6 +264,7 @@ mod tests {
         assert_eq!(assess(110, 90, true), (Pressure::Paging, 130 * MB));
         assert_eq!(assess(210, 190, true), (Pressure::Paging, 130 * MB));
         assert_eq!(assess(210, 190, false).0, Pressure::Alarm);
+        assert_eq!(assess(230, 210, true).0, Pressure::Alarm);
         assert_eq!(assess(210, 1, true), (Pressure::Alarm, LEAST_CEILING));
     }
 }

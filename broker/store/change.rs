@@ -46,12 +46,6 @@ impl Run {
         })
     }
 
-    /// From the first message's index to just past the last's.
-    pub fn span(self) -> std::ops::Range<usize> {
-        let base = usize::from(self.word) * 64;
-        base + self.mask.trailing_zeros() as usize..base + 64 - self.mask.leading_zeros() as usize
-    }
-
     /// The first `count` messages, or all if there are fewer.
     #[inline]
     pub fn first(self, count: u32) -> Self {
@@ -152,15 +146,23 @@ pub enum Change {
     Queue(QueueId, QueueChange),
 }
 
+fn appended(changes: &[Change]) -> impl Iterator<Item = std::ops::Range<usize>> {
+    changes.iter().filter_map(|change| match change {
+        Change::Queue(_, QueueChange::Append(arrival)) => Some(arrival.messages()),
+        _ => None,
+    })
+}
+
+/// The bytes by which a fan-out is larger in its queues than in its record.
+pub(super) fn extra_copies(changes: &[Change], messages: &Records) -> u64 {
+    let in_queues: usize = appended(changes).map(|range| messages.copy_cost(range)).sum();
+    in_queues.saturating_sub(messages.copy_cost(0..messages.len())) as u64
+}
+
 /// Writes a journal record's payload: its changes, and then, once each, the messages that they append.
 pub(super) fn encode(changes: &[Change], messages: &Records, out: &mut Vec<u8>) {
     postcard::to_io(changes, &mut *out).expect("writing to memory cannot fail");
-    let mut appended: Vec<_> = (changes.iter())
-        .filter_map(|change| match change {
-            Change::Queue(_, QueueChange::Append(arrival)) => Some(arrival.messages()),
-            _ => None,
-        })
-        .collect();
+    let mut appended: Vec<_> = appended(changes).collect();
     appended.sort_unstable_by_key(|range| range.start);
     let mut next = 0;
     for range in appended {

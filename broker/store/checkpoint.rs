@@ -22,6 +22,8 @@ const MAGIC: &[u8; 8] = b"LEVERETC";
 pub struct Checkpoint {
     /// Where replay starts. The catalog is as it was there.
     pub(super) position: Position,
+    #[serde(skip)]
+    pub(super) replay_total: u64,
     pub(super) catalog: Catalog,
     pub queues: Vec<QueueImage>,
 }

@@ -1,24 +1,32 @@
 //! A block as a segment holds it: a directory, the packed records, then the large bodies.
 //!
-//! The directory has a checksum for each page of records and for each large body. So one message can be read
-//! and trusted without the rest of its block, and damage costs only the messages that it touches.
+//! The directory has each message's extent, deadline and checksum. So deadlines can be met without reading the
+//! messages that stay, one message can be read and trusted alone, and damage costs only the messages that it touches.
 
 use std::io;
-use std::ops::Range;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
-use super::disk::PAGE;
-use super::records::{Entry, Records};
+use super::records::{Entry, LARGE_BODY, Records};
+use crate::clock::Micros;
 
-const ENTRY_LEN: usize = 16;
+const ENTRY_LEN: usize = 20;
 
-pub struct Directory {
-    entries: Vec<Entry>,
-    checksums: Vec<u32>,
+pub struct Directory(Vec<u8>);
+
+/// All that it takes to read one stored message. Offsets count from the end of the directory.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub index: u16,
+    pub body_len: u32,
+    pub deadline: Micros,
+    start: u32,
+    end: u32,
+    large_offset: u32,
+    checksum: u32,
 }
 
-/// Records read from a segment. Only those that were asked for, and are not `damaged`, may be looked at.
+/// Messages read from a segment, in the order of their slots. `damaged` has the indexes of those not to be looked at.
 pub struct Loaded {
     pub records: Records,
     pub damaged: Vec<usize>,
@@ -26,74 +34,57 @@ pub struct Loaded {
 
 impl Directory {
     pub(super) fn encode(records: &Records) -> Vec<u8> {
-        let mut out = Vec::with_capacity(8 + records.len() * ENTRY_LEN + records.packed.len() / PAGE * 4);
-        out.extend_from_slice(&(records.len() as u32).to_le_bytes());
-        for entry in &records.entries {
+        let mut out = Vec::with_capacity(records.len() * ENTRY_LEN);
+        for (index, entry) in records.entries.iter().enumerate() {
             out.extend_from_slice(&entry.end.to_le_bytes());
             out.extend_from_slice(&entry.body_len.to_le_bytes());
             out.extend_from_slice(&entry.deadline.to_le_bytes());
-        }
-        for piece in records.packed.chunks(PAGE).chain(records.large.iter().map(|(_, body)| &body[..])) {
-            out.extend_from_slice(&crc32fast::hash(piece).to_le_bytes());
+            out.extend_from_slice(&records.checksum(index).to_le_bytes());
         }
         out
     }
 
-    pub(super) fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let count = bytes.try_get_u32_le().ok()? as usize;
-        let (entries, checksums) = bytes.split_at_checked(count * ENTRY_LEN)?;
-        let entry = |bytes: &[u8; ENTRY_LEN]| {
-            let all = u128::from_le_bytes(*bytes);
-            Entry { end: all as u32, body_len: (all >> 32) as u32, deadline: (all >> 64) as u64 }
+    pub(super) fn new(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        let fields = |bytes: &[u8; ENTRY_LEN]| {
+            let words = bytes.as_chunks().0;
+            std::array::from_fn::<_, 5, _>(|n| u32::from_le_bytes(words[n]))
         };
-        Some(Self {
-            entries: entries.as_chunks().0.iter().map(entry).collect(),
-            checksums: checksums.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes)).collect(),
+        let entries = self.0.as_chunks().0;
+        let (mut next_start, mut next_large) = (0, entries.last().map_or(0, |last| fields(last)[0]));
+        (0..).zip(entries.iter().map(fields)).map(move |(index, [end, body_len, low, high, checksum])| {
+            let (start, large_offset) = (std::mem::replace(&mut next_start, end), next_large);
+            next_large += if body_len as usize >= LARGE_BODY { body_len } else { 0 };
+            let deadline = u64::from(high) << 32 | u64::from(low);
+            Slot { index, body_len, deadline, start, end, large_offset, checksum }
         })
     }
+}
 
-    pub fn entries(&self) -> &[Entry] {
-        &self.entries
-    }
-
-    /// Reads the records in `wanted`. `read` fills a buffer from an offset counted from the directory's end.
-    pub(super) fn load(
-        &self,
-        wanted: Range<usize>,
-        read: impl Fn(&mut [u8], u64) -> io::Result<()>,
-    ) -> io::Result<Loaded> {
-        let mut records = Records { entries: self.entries.clone(), ..Records::default() };
-        let packed_len = records.start(records.len()) as usize;
-        let pages_of = |records: &Records, range: Range<usize>| {
-            records.start(range.start) as usize / PAGE..(records.start(range.end) as usize).div_ceil(PAGE)
-        };
-        let pages = pages_of(&records, wanted.clone());
-        records.skipped = (pages.start * PAGE) as u32;
-        records.packed = vec![0; packed_len.min(pages.end * PAGE) - pages.start * PAGE];
-        read(&mut records.packed, records.skipped.into())?;
-
-        let mut damaged = Vec::new();
-        for (page, bytes) in pages.zip(records.packed.chunks(PAGE)) {
-            if crc32fast::hash(bytes) != self.checksums[page] {
-                damaged.extend(wanted.clone().filter(|&index| pages_of(&records, index..index + 1).contains(&page)));
-            }
-        }
-
-        let mut offset = packed_len as u64;
-        let large = self.entries[..wanted.end].iter().enumerate().filter(|(_, entry)| entry.is_large());
-        for ((index, entry), checksum) in large.zip(&self.checksums[packed_len.div_ceil(PAGE)..]) {
-            if wanted.contains(&index) {
-                let mut body = vec![0; entry.body_len as usize];
-                read(&mut body, offset)?;
-                if crc32fast::hash(&body) != *checksum {
-                    damaged.push(index);
+impl Loaded {
+    /// Reads `slots`, with one call of `read` for each stretch of neighbours.
+    pub(super) fn read(slots: &[Slot], read: impl Fn(&mut [u8], u64) -> io::Result<()>) -> io::Result<Self> {
+        let packed = vec![0; slots.iter().map(|slot| (slot.end - slot.start) as usize).sum()];
+        let mut records = Records { packed, entries: Vec::with_capacity(slots.len()), ..Records::default() };
+        let mut filled = 0;
+        for stretch in slots.chunk_by(|slot, next| slot.end == next.start) {
+            let (start, end) = (stretch[0].start, stretch[stretch.len() - 1].end);
+            read(&mut records.packed[filled as usize..][..(end - start) as usize], start.into())?;
+            for slot in stretch {
+                let entry = Entry { end: filled + slot.end - start, body_len: slot.body_len, deadline: slot.deadline };
+                if entry.is_large() {
+                    let mut body = vec![0; slot.body_len as usize];
+                    read(&mut body, slot.large_offset.into())?;
+                    records.keep_large(records.len(), Bytes::from(body));
                 }
-                records.keep_large(index, Bytes::from(body));
+                records.entries.push(entry);
             }
-            offset += u64::from(entry.body_len);
+            filled += end - start;
         }
-        damaged.sort_unstable();
-        damaged.dedup();
-        Ok(Loaded { records, damaged })
+        let damaged = slots.iter().enumerate().filter(|(at, slot)| records.checksum(*at) != slot.checksum);
+        Ok(Self { damaged: damaged.map(|(_, slot)| slot.index.into()).collect(), records })
     }
 }

@@ -20,7 +20,7 @@ use self::catalog::Catalog;
 pub use self::catalog::{Definition, Edits};
 pub use self::change::{Arrival, BlockId, Change, Fate, Lasts, Mark, QueueChange, QueueId, Run, SeenKey};
 pub use self::checkpoint::{BlockImage, Checkpoint, QueueImage};
-pub use self::directory::{Directory, Loaded};
+pub use self::directory::{Directory, Loaded, Slot};
 use self::disk::Disk;
 pub use self::journal::{Journal, Position, SYNC_BUCKETS, SyncTimes};
 pub use self::records::{Body, Entry, Envelope, LARGE_BODY, Message, Records};
@@ -85,14 +85,15 @@ impl Store {
         let names = volume.list()?;
         let checkpoint = Checkpoint::read(&volume)?;
         let known = checkpoint.as_ref().map(Checkpoint::span);
-        let Checkpoint { position, mut catalog, queues } = checkpoint.unwrap_or_default();
+        let Checkpoint { position, mut catalog, queues, .. } = checkpoint.unwrap_or_default();
         let segments = Segments::open(volume.clone(), &names, sizes.segment)?;
         queues.into_iter().for_each(|image| recovery.restore(image, &segments));
 
-        let (mut messages, mut unreadable) = (Records::default(), None);
+        let (mut messages, mut unreadable, mut copied) = (Records::default(), None, 0);
         let journal = Journal::open(volume.clone(), &names, sizes.journal_file, known, |position, payload| {
             let changes = change::decode(payload, &mut messages);
             unreadable = unreadable.or(changes.is_none().then_some(position));
+            copied += changes.as_ref().map_or(0, |changes| change::extra_copies(changes, &messages));
             for change in changes.into_iter().flatten() {
                 match change {
                     Change::Queue(queue, change) => recovery.replay(position, queue, change, &messages),
@@ -100,6 +101,7 @@ impl Store {
                 }
             }
         })?;
+        journal.count_copies(copied);
         if let Some(position) = unreadable {
             return Err(io::Error::other(format!("the journal record at position {position} cannot be read")).into());
         }
@@ -153,10 +155,10 @@ impl Store {
         catalog::load(&self.catalog.lock())
     }
 
-    /// How much journal a restart would replay now.
+    /// How many bytes a restart would replay now, counting a message once for each queue that copies it.
     #[inline]
     pub fn replay_bytes(&self) -> u64 {
-        self.journal.end().saturating_sub(self.checkpointed.load(Relaxed))
+        self.journal.replay_total().saturating_sub(self.checkpointed.load(Relaxed))
     }
 
     #[inline]
@@ -174,21 +176,34 @@ impl Store {
     /// Fixes where replay will start. Add an image of every durable queue, each taken after this call.
     pub fn begin_checkpoint(&self) -> Checkpoint {
         let catalog = self.catalog.lock();
-        Checkpoint { position: self.journal.end(), catalog: catalog.clone(), queues: Vec::new() }
+        Checkpoint {
+            replay_total: self.journal.replay_total(),
+            position: self.journal.end(),
+            catalog: catalog.clone(),
+            queues: Vec::new(),
+        }
     }
 
     /// Makes `checkpoint` the one that recovery starts from, and frees the journal before it.
-    /// `blocks_closed` says how many blocks it cut short.
-    pub fn commit_checkpoint(&self, checkpoint: &Checkpoint, blocks_closed: usize) -> io::Result<()> {
-        // The images may show changes made after the checkpoint began, of which a move's other half is not shown.
-        self.journal.flush()?;
+    /// `blocks_closed` says how many blocks it cut short. `meanwhile` stands for what other threads may do.
+    pub fn commit_checkpoint(
+        &self,
+        checkpoint: &Checkpoint,
+        blocks_closed: usize,
+        mut meanwhile: impl FnMut(),
+    ) -> io::Result<()> {
+        // The journal comes last. It must hold the other half of any move that the images show one half of, and
+        // the settlements that emptied any segment which they name and which was therefore not synced.
         self.segments.sync()?;
+        meanwhile();
+        self.journal.flush()?;
+        meanwhile();
         let size = match checkpoint.write(&self.volume) {
             Err(_) if self.volume.ran_out() && self.journal.make_room()? => checkpoint.write(&self.volume)?,
             written => written?,
         };
         self.journal.release_before(checkpoint.position);
-        self.checkpointed.store(checkpoint.position, Relaxed);
+        self.checkpointed.store(checkpoint.replay_total, Relaxed);
         let least = self.sizes.checkpoint_interval;
         let cost = 8 * size + (blocks_closed * self.sizes.block / 4) as u64;
         self.checkpoint_interval.store(cost.clamp(least, 4 * least), Relaxed);

@@ -1,8 +1,10 @@
 //! Messages packed back to back, in the one format that memory, the journal and segments share.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
+use crc32fast::Hasher;
 
 use crate::clock::{Micros, NEVER};
 
@@ -76,8 +78,6 @@ pub struct Records {
     pub(super) entries: Vec<Entry>,
     /// Envelopes, each followed by its body unless that is large.
     pub(super) packed: Vec<u8>,
-    /// How many packed bytes are left out at the front, when only part of a block was read.
-    pub(super) skipped: u32,
     /// Large bodies, by ascending index.
     pub(super) large: Vec<(u32, Bytes)>,
     pub(super) large_len: usize,
@@ -169,6 +169,12 @@ impl Records {
         }
     }
 
+    /// The memory that one more copy of these records takes. Large bodies are shared.
+    #[inline]
+    pub fn copy_cost(&self, range: Range<usize>) -> usize {
+        (self.start(range.end) - self.start(range.start)) as usize + range.len() * size_of::<Entry>()
+    }
+
     /// How many records from the start of `range` it takes to reach `size` bytes, or all of them.
     pub fn count_to_fill(&self, range: Range<usize>, size: usize) -> usize {
         let start = self.start(range.start);
@@ -223,8 +229,19 @@ impl Records {
     /// The persistence and priority of a message: all that decides where in a queue it goes.
     #[inline]
     pub fn class(&self, index: usize) -> (bool, u8) {
-        let at = (self.start(index) - self.skipped) as usize;
+        let at = self.start(index) as usize;
         (self.packed[at] & PERSISTENT != 0, self.packed[at + 1])
+    }
+
+    pub(super) fn checksum(&self, index: usize) -> u32 {
+        // Making a hasher looks at what the processor can do, which takes longer than hashing a small record.
+        static FRESH: LazyLock<Hasher> = LazyLock::new(Hasher::new);
+        let mut hasher = FRESH.clone();
+        hasher.update(self.bytes(self.start(index)..self.entries[index].end));
+        if self.entries[index].is_large() {
+            hasher.update(self.parts(index).1.bytes());
+        }
+        hasher.finalize()
     }
 
     /// The encoded envelope, and the body.
@@ -240,13 +257,13 @@ impl Records {
     }
 
     #[inline]
-    pub(super) fn start(&self, index: usize) -> u32 {
+    fn start(&self, index: usize) -> u32 {
         index.checked_sub(1).map_or(0, |previous| self.entries[previous].end)
     }
 
     #[inline]
     fn bytes(&self, span: Range<u32>) -> &[u8] {
-        &self.packed[(span.start - self.skipped) as usize..(span.end - self.skipped) as usize]
+        &self.packed[span.start as usize..span.end as usize]
     }
 
     #[inline]

@@ -5,14 +5,13 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Directory, Loaded};
+use super::directory::{Directory, Loaded, Slot};
 use super::disk::File;
 use super::journal::{Journal, Position};
 use super::records::Records;
@@ -20,7 +19,7 @@ use super::volume::{PREAMBLE_LEN, Volume, number_in, preamble};
 
 const PREFIX: &str = "segment-";
 const MAGIC: &[u8; 8] = b"LEVERETS";
-const MOST_OPEN_FOR_READING: usize = 64;
+const MOST_OPEN_FOR_READING: usize = 128;
 /// A place that gives an I/O error this often in a row counts as damaged, so that its queue can move on.
 const MOST_FAILED_READS: u32 = 10;
 
@@ -229,13 +228,12 @@ impl Segments {
         let mut bytes = vec![0; extent.directory_len as usize];
         self.reading(extent, |file| file.read_at(&mut bytes, extent.offset.into()))?;
         let whole = crc32fast::hash(&bytes) == extent.directory_checksum;
-        whole.then(|| Directory::decode(&bytes)).flatten().ok_or_else(|| self.damaged(extent, "a block is"))
+        whole.then(|| Directory::new(bytes)).ok_or_else(|| self.damaged(extent, "a block is"))
     }
 
-    pub fn read(&self, extent: &Extent, directory: &Directory, wanted: Range<usize>) -> Result<Loaded, ReadError> {
+    pub fn read(&self, extent: &Extent, slots: &[Slot]) -> Result<Loaded, ReadError> {
         let start = u64::from(extent.offset + extent.directory_len);
-        let loaded =
-            self.reading(extent, |file| directory.load(wanted, |buffer, at| file.read_at(buffer, start + at)))?;
+        let loaded = self.reading(extent, |file| Loaded::read(slots, |buffer, at| file.read_at(buffer, start + at)))?;
         if !loaded.damaged.is_empty()
             && let error @ ReadError::Io(_) =
                 self.damaged(extent, &format!("{} of a block's messages are", loaded.damaged.len()))
@@ -244,11 +242,6 @@ impl Segments {
         }
         self.failed_reads.lock().remove(&(extent.segment.id, extent.offset));
         Ok(loaded)
-    }
-
-    pub fn read_all(&self, extent: &Extent) -> Result<Loaded, ReadError> {
-        let directory = self.read_directory(extent)?;
-        self.read(extent, &directory, 0..directory.entries().len())
     }
 
     fn reading<T>(&self, extent: &Extent, read: impl FnOnce(&dyn File) -> io::Result<T>) -> Result<T, ReadError> {

@@ -65,12 +65,6 @@ impl Batch {
         self.messages.len() as u32
     }
 
-    /// The memory that the staged messages take.
-    #[inline]
-    pub fn size(&self) -> usize {
-        self.messages.size()
-    }
-
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.queues.is_empty() && self.messages.is_empty()
@@ -123,6 +117,10 @@ impl Batch {
             if state.is_deleted() {
                 continue;
             }
+            // Settlements come first: a message published just after its key's holder was acked is no repeat.
+            for &(run, consumer, disposition) in &work.settlements {
+                state.dispose(run, consumer, disposition);
+            }
             let repeats = state.counters().duplicates;
             for range in &work.arrivals {
                 let range = range.start as usize..range.end as usize;
@@ -133,9 +131,6 @@ impl Batch {
                     committed.refused.push(index as u32);
                     source.iter_mut().for_each(|source| source.takers[index] -= u32::from(!dead_lettered));
                 });
-            }
-            for &(run, consumer, disposition) in &work.settlements {
-                state.dispose(run, consumer, disposition);
             }
             any_repeat |= queue.is_stored() && state.counters().duplicates > repeats;
             committed.behind |= !work.arrivals.is_empty() && state.is_behind();

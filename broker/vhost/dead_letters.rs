@@ -1,7 +1,6 @@
 //! Moving on the messages that leave a queue by themselves: dead letters, and delayed messages that have come due.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,9 +11,9 @@ use crate::clock::NEVER;
 use crate::queue::death::{Death, DeathReason, would_cycle};
 use crate::queue::settings::DeadLetter;
 use crate::queue::spec::QueueSpec;
-use crate::queue::{Departure, Directories, Opened, Queue, Sender};
+use crate::queue::{Departure, Opened, Queue, Sender};
 use crate::routing::{self, DELAY_HEADER, Origin, Scratch, delay_ms, elapsed_delay};
-use crate::store::{BlockId, Envelope, Message, Run};
+use crate::store::{BlockId, Envelope, Message, Run, Slot};
 
 /// Buffers that a worker keeps from one batch to the next.
 #[derive(Default)]
@@ -41,9 +40,9 @@ impl Exit<'_> {
             self.batch.iter().filter_map(|departure| Some((departure, self.blocks.get(&departure.run.block)?)));
         readable.flat_map(|(departure, block)| {
             block.intact(departure.run).indexes().map(move |index| {
-                let (run, mut message) = (Run::single(departure.run.block, index), block.records.get(index));
+                let (run, (mut message, deadline)) = (Run::single(departure.run.block, index), block.get(index));
                 message.envelope.persistent |= departure.durable & run.mask != 0;
-                message.envelope.redelivered |= departure.may_be_repeated(block.records.entries()[index].deadline);
+                message.envelope.redelivered |= departure.may_be_repeated(deadline);
                 (run, departure.reason, message)
             })
         })
@@ -97,8 +96,8 @@ impl Exit<'_> {
 }
 
 impl VHost {
-    /// Moves one batch of the messages that are leaving `queue`. `known` saves reading directories again.
-    pub(super) fn move_departures(&self, queue: &Arc<Queue>, known: &Directories, mover: &mut Mover) -> io::Result<()> {
+    /// Moves one batch of the messages that are leaving `queue`.
+    pub(super) fn move_departures(&self, queue: &Arc<Queue>, mover: &mut Mover) -> io::Result<()> {
         let (batch, dead_letter) = {
             let mut state = queue.lock();
             (state.next_departures(), state.settings().dead_letter.clone())
@@ -110,7 +109,7 @@ impl VHost {
             state.departed(&batch);
             return Ok(());
         }
-        let blocks = open_blocks(queue, &batch, known).inspect_err(|_| queue.lock().postpone(&batch))?;
+        let blocks = open_blocks(queue, &batch).inspect_err(|_| queue.lock().postpone(&batch))?;
         let services = self.services();
         let unix_seconds = services.clock.to_unix(services.clock.now()) / 1_000_000;
         let sender = if queue.holds_delayed { Sender::Publisher } else { Sender::Queue };
@@ -151,16 +150,16 @@ impl VHost {
     }
 }
 
-/// Reads from each block the stretch that the batch needs.
-fn open_blocks(queue: &Arc<Queue>, batch: &[Departure], known: &Directories) -> io::Result<HashMap<BlockId, Opened>> {
-    let mut spans = std::collections::BTreeMap::<BlockId, (&Departure, Range<usize>)>::new();
-    for departure in batch {
-        let span = departure.run.span();
-        let (_, all) = spans.entry(departure.run.block).or_insert((departure, span.clone()));
-        *all = all.start.min(span.start)..all.end.max(span.end);
-    }
-    let open = |(id, (departure, span)): (BlockId, (&Departure, _))| {
-        Ok(queue.open(id, &departure.contents, span, known)?.map(|opened| (id, opened)))
+/// Reads from each block just the messages of the batch, or all of it where their slots are not known.
+fn open_blocks(queue: &Arc<Queue>, batch: &[Departure]) -> io::Result<HashMap<BlockId, Opened>> {
+    let mut by_block: Vec<_> = batch.iter().collect();
+    by_block.sort_by_key(|departure| departure.run.block);
+    let open = |departures: &[&Departure]| {
+        let slots: Option<Vec<&[Slot]>> = departures.iter().map(|departure| departure.slots.as_deref()).collect();
+        let mut slots = slots.map(|slots| slots.concat());
+        slots.iter_mut().for_each(|slots| slots.sort_unstable_by_key(|slot| slot.index));
+        let Departure { run, contents, .. } = departures[0];
+        Ok(queue.open(run.block, contents, slots.as_deref())?.map(|opened| (run.block, opened)))
     };
-    spans.into_iter().map(open).filter_map(Result::transpose).collect()
+    by_block.chunk_by(|a, b| a.run.block == b.run.block).map(open).filter_map(Result::transpose).collect()
 }

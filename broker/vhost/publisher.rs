@@ -13,10 +13,14 @@ use crate::clock::{Micros, NEVER};
 use crate::queue::Queue;
 use crate::queue::keys::MAX_TTL_MS;
 use crate::routing::{self, BCC_HEADER, CC_HEADER, Origin, Scratch};
-use crate::store::{Body, Envelope};
+use crate::store::{Body, Envelope, LARGE_BODY};
 
 /// Bounds the route cache: its keys and their queues, counted together.
 const MOST_CACHED: usize = 32 << 10;
+
+const HEAVY: usize = 4 << 20;
+/// What a message takes in a queue besides its bytes.
+const MESSAGE_OVERHEAD: usize = 32;
 
 /// One message as a client sent it.
 pub struct Publish<'a> {
@@ -83,6 +87,7 @@ pub struct Publisher {
     /// Messages from this index on follow the cache's last route, and are not yet listed with its queues.
     unsent: u32,
     scratch: Scratch,
+    weight: usize,
 }
 
 /// A message's own TTL, from its `expiration` property.
@@ -101,7 +106,7 @@ pub fn ttl_of(properties: &Properties) -> Result<Micros, AmqpError> {
 impl Publisher {
     pub fn new(vhost: Arc<VHost>, grant: Option<Arc<Grant>>, may_impersonate: bool) -> Self {
         let (batch, cache, scratch) = Default::default();
-        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, scratch }
+        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, scratch, weight: 0 }
     }
 
     /// A publisher with the same rights, nothing staged and no buffers.
@@ -122,6 +127,18 @@ impl Publisher {
         self.send_unsent();
         self.cache.forget();
         (self.grant, self.may_impersonate) = (grant, may_impersonate);
+    }
+
+    /// About how much memory the staged messages will take once they are in their queues.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// Whether it is time to commit, so that limits are looked at before a wide fan-out multiplies much more.
+    #[inline]
+    pub fn is_heavy(&self) -> bool {
+        self.weight >= HEAVY
     }
 
     /// For settlements that are to be committed with the publishes.
@@ -163,6 +180,7 @@ impl Publisher {
         match &self.cache.route {
             Some(route) if !has_more_keys() => Ok((!route.is_empty()).then(|| {
                 self.batch.messages.push(&envelope, body, ttl);
+                self.weight += weight(&envelope, body, route.len());
                 self.batch.len() - 1
             })),
             _ => self.route(envelope, properties, body, ttl),
@@ -193,6 +211,7 @@ impl Publisher {
         let envelope = if routed.has_bcc { Envelope { properties: &without_bcc, ..envelope } } else { envelope };
         let copies = stage(&mut self.batch, &envelope, body, ttl, routed.queues());
         self.unsent = copies.end;
+        self.weight += weight(&envelope, body, routed.queues().len());
         Ok(copies.into_iter().next())
     }
 
@@ -218,8 +237,17 @@ impl Publisher {
 
     pub fn commit(&mut self) -> Committed {
         self.send_unsent();
-        self.unsent = 0;
+        (self.unsent, self.weight) = (0, 0);
         self.batch.commit(self.vhost.services())
+    }
+}
+
+#[inline]
+fn weight(envelope: &Envelope, body: Body, queues: usize) -> usize {
+    let head = envelope.exchange.len() + envelope.routing_key.len() + envelope.properties.len() + MESSAGE_OVERHEAD;
+    match body.bytes().len() {
+        shared @ LARGE_BODY.. => head * queues + shared,
+        copied => (head + copied) * queues,
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::VHost;
 use super::dead_letters::Mover;
 use crate::clock::Micros;
-use crate::queue::{Chore, Directories, Queue, State};
+use crate::queue::{Chore, Queue, State};
 
 /// How long a chore rests after a disk error, while it waits for room, and while it waits for others to catch up.
 const AFTER_ERROR: Micros = 1_000_000;
@@ -26,12 +26,11 @@ impl VHost {
                 }
                 Some(AFTER_ERROR)
             });
-            pause.into_iter().for_each(|span| queue.lock().pause(chore, span));
+            queue.lock().pause(chore, pause);
         };
 
-        let mut known = Directories::default();
         attempt(Chore::Reading, &mut || {
-            known = queue.sweep_due()?;
+            queue.sweep_due()?;
             Ok((!queue.load_wanted()?).then_some(FOR_OTHERS))
         });
         attempt(Chore::Moving, &mut || {
@@ -43,7 +42,7 @@ impl VHost {
                 if let Some(pause) = self.obstacle_to_moves() {
                     return Ok(Some(pause));
                 }
-                self.move_departures(queue, &known, &mut mover)?;
+                self.move_departures(queue, &mut mover)?;
             }
             Ok(None)
         });

@@ -96,13 +96,13 @@ impl Clients {
                     .unwrap()
             })
             .collect();
-        for _ in 0..self.random.usize(0..=most) {
-            let target = targets[self.random.usize(..2)];
-            self.stage_publish(rig, &mut publisher, target);
-        }
         for _ in 0..self.random.usize(0..=self.held.len()) {
             let held = self.held.swap_remove(self.random.usize(..self.held.len()));
             self.stage_settlement(rig, &mut publisher, &held);
+        }
+        for _ in 0..self.random.usize(0..=most) {
+            let target = targets[self.random.usize(..2)];
+            self.stage_publish(rig, &mut publisher, target);
         }
         self.model.committed(publisher.commit().position);
     }

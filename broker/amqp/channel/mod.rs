@@ -63,7 +63,8 @@ impl Channel {
     pub fn handle(&mut self, session: &mut Session, method: Method, waker: &Waker) -> Result<Poll<()>, AmqpError> {
         use Method::*;
         match method {
-            BasicGet { .. } | BasicConsume { .. } | TxCommit if session.orphaned => {}
+            BasicGet { .. } | BasicConsume { .. } if session.hung_up => {}
+            TxCommit if session.orphaned => {}
             BasicGet { queue, no_ack } => return self.get(session, queue, no_ack, waker),
             BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, no_local: _ } => {
                 let request = consume::Request { queue, tag: consumer_tag, no_ack, exclusive, arguments };

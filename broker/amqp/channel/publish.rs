@@ -11,9 +11,6 @@ use crate::amqp::wire::{
 use crate::store::{Body, LARGE_BODY};
 use crate::vhost::Publish;
 
-/// What one connection may hold in half-sent bodies and uncommitted transactions, beyond one message of the
-/// largest size.
-const MOST_HELD_BYTES: u64 = 256 << 20;
 /// Memory for a body is taken as it arrives, not on the client's word. It is at most this many times what has.
 const RESERVE_FACTOR: usize = 16;
 
@@ -35,17 +32,6 @@ pub struct Incoming {
 }
 
 impl Session {
-    pub(super) fn hold(&mut self, bytes: usize) -> Result<(), AmqpError> {
-        self.held_bytes += bytes as u64;
-        let most = MOST_HELD_BYTES + self.node.config.max_message_size;
-        if self.held_bytes > most {
-            let text =
-                format!("unfinished messages and uncommitted transactions exceed {most} bytes on this connection");
-            return Err(AmqpError::new(ReplyCode::ResourceError, text));
-        }
-        Ok(())
-    }
-
     #[inline]
     fn check_size(&self, size: u64) -> Result<(), AmqpError> {
         match self.node.config.max_message_size {
@@ -116,7 +102,7 @@ impl Channel {
                 }
                 session.check_size(body_size)?;
                 *slot = Some((body_size as usize, properties.to_vec()));
-                session.hold(properties.len())?;
+                session.held.add_content(properties.len())?;
             }
             (Some(Incoming { header: Some((size, _)), body, .. }), FrameKind::Body) => {
                 let needed = body.len() + frame.payload.len();
@@ -129,7 +115,7 @@ impl Channel {
                     body.reserve_exact(needed.saturating_mul(RESERVE_FACTOR).min(*size) - body.len());
                 }
                 body.extend_from_slice(frame.payload);
-                session.hold(frame.payload.len())?;
+                session.held.add_content(frame.payload.len())?;
             }
             (_, kind) => return Err(self.unexpected(kind)),
         }
@@ -151,8 +137,7 @@ impl Channel {
     /// Takes the unfinished message, if there is one, off the connection's account.
     pub fn take_incoming(&mut self, session: &mut Session) -> Option<Incoming> {
         let incoming = *self.incoming.take()?;
-        session.held_bytes -=
-            (incoming.body.len() + incoming.header.as_ref().map_or(0, |(_, bytes)| bytes.len())) as u64;
+        session.held.release(incoming.body.len() + incoming.header.as_ref().map_or(0, |(_, bytes)| bytes.len()));
         Some(incoming)
     }
 
@@ -167,9 +152,6 @@ impl Channel {
         let publisher =
             self.transaction.as_mut().map_or(&mut session.publisher, |transaction| &mut transaction.publisher);
         let index = publisher.stage(&message, session.now)?;
-        if let Some(transaction) = &mut self.transaction {
-            transaction.hold(session, body.bytes().len() + encoded.len() + exchange.len() + routing_key.len())?;
-        }
         if index.is_none() && !self.send_reply(session, &message) && mandatory {
             let out = self.transaction.as_mut().map(|transaction| &mut transaction.returns);
             let (frame_max, code) = (session.output.frame_max, ReplyCode::NoRoute);
@@ -177,6 +159,9 @@ impl Channel {
             Method::BasicReturn { reply_code: code.number(), reply_text: code.name(), exchange, routing_key }
                 .write(self.number, out);
             frame::write_content(self.number, encoded, body.bytes(), frame_max, out);
+        }
+        if let Some(transaction) = &mut self.transaction {
+            transaction.account(session)?;
         }
         if let Some(confirms) = &mut self.confirms {
             confirms.stage(index);

@@ -51,7 +51,10 @@ impl Channel {
         let mut reply = Records::default();
         reply.push(&Envelope { routing_key, properties: encoded, ..Envelope::default() }, body, NEVER);
         match &mut self.transaction {
-            Some(transaction) => transaction.replies.push((client, channel, reply)),
+            Some(transaction) => {
+                transaction.reply_bytes += reply.footprint();
+                transaction.replies.push((client, channel, reply));
+            }
             None => client.reply(channel, reply),
         }
         true

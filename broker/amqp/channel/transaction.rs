@@ -13,27 +13,33 @@ use crate::queue::Disposition;
 use crate::store::Records;
 use crate::vhost::Publisher;
 
-/// What a staged message counts for against the connection's limit, besides its bytes.
-const MESSAGE_OVERHEAD: usize = 64;
-
 pub struct Transaction {
     pub publisher: Publisher,
     /// The frames of unroutable mandatory messages.
     pub returns: Vec<u8>,
     pub replies: Vec<(Arc<Client>, u16, Records)>,
+    pub reply_bytes: usize,
     settlements: Vec<(Sent<Arc<Source>>, Disposition)>,
-    held_bytes: u64,
+    held_bytes: usize,
 }
 
 impl Transaction {
     fn new(session: &Session) -> Box<Self> {
         let (returns, replies, settlements) = Default::default();
-        Box::new(Self { publisher: session.publisher.fresh(), returns, replies, settlements, held_bytes: 0 })
+        Box::new(Self {
+            publisher: session.publisher.fresh(),
+            returns,
+            replies,
+            settlements,
+            reply_bytes: 0,
+            held_bytes: 0,
+        })
     }
 
-    pub fn hold(&mut self, session: &mut Session, bytes: usize) -> Result<(), AmqpError> {
-        self.held_bytes += (bytes + MESSAGE_OVERHEAD) as u64;
-        session.hold(bytes + MESSAGE_OVERHEAD)
+    /// Brings the connection's account up to date with what the transaction holds.
+    pub fn account(&mut self, session: &mut Session) -> Result<(), AmqpError> {
+        let holds = self.publisher.weight() + self.returns.len() + self.reply_bytes;
+        session.held.add_uncommitted(holds - std::mem::replace(&mut self.held_bytes, holds))
     }
 
     pub fn settle(&mut self, sent: &Sent<Arc<Source>>, open: u64, how: Disposition) {
@@ -61,7 +67,7 @@ impl Channel {
         for (sent, how) in transaction.settlements.drain(..) {
             sent.source.settle(transaction.publisher.batch(), sent.run.with_mask(sent.open), how);
         }
-        let outcome = transaction.publisher.commit();
+        let outcome = session.load.commit(&mut transaction.publisher);
         transaction.replies.drain(..).for_each(|(client, channel, reply)| client.reply(channel, reply));
         session.output.frames().append(&mut transaction.returns);
         session.output.hold_until(outcome.position);
@@ -85,7 +91,7 @@ impl Channel {
     pub(super) fn abandon_transaction(&mut self, session: &mut Session) {
         if let Some(transaction) = &mut self.transaction {
             let abandoned = std::mem::replace(transaction, Transaction::new(session));
-            session.held_bytes -= abandoned.held_bytes;
+            session.held.release(abandoned.held_bytes);
             if !abandoned.settlements.is_empty() {
                 self.unacked.restore(abandoned.settlements.into_iter().map(|(sent, _)| sent));
             }

@@ -19,14 +19,6 @@ pub const NO_METHOD: (u16, u16) = (0, 0);
 /// An error, and the class and method at fault.
 pub struct Fault(pub AmqpError, pub (u16, u16));
 
-/// What the connection's publishes have asked of the broker since this was last taken.
-#[derive(Default)]
-pub struct Load {
-    pub published: bool,
-    pub wrote_journal: bool,
-    pub found_queue_behind: bool,
-}
-
 pub struct Channels {
     pub session: Session,
     /// By number.
@@ -35,9 +27,6 @@ pub struct Channels {
     confirming: Vec<u16>,
     signals: Vec<Signal>,
     access_version: u64,
-    /// The journal position after this connection's last durable publish.
-    pub published_through: Position,
-    pub load: Load,
 }
 
 fn find(open: &mut [Option<Box<Channel>>], number: u16) -> Option<&mut Channel> {
@@ -49,7 +38,7 @@ impl Channels {
         let (open, confirming, signals) = Default::default();
         // No version is this one, so the permissions are looked at once more after the connection is listed.
         let access_version = u64::MAX;
-        Self { session, open, confirming, signals, access_version, published_through: 0, load: Load::default() }
+        Self { session, open, confirming, signals, access_version }
     }
 
     /// Handles a frame of any channel but 0, and returns how many of the `following` bytes it used as well.
@@ -210,17 +199,10 @@ impl Channels {
     #[inline]
     pub fn commit(&mut self) {
         let session = &mut self.session;
-        let published = session.publisher.batch().size() > 0;
         if session.publisher.batch().is_empty() && session.staged_channels.is_empty() {
             return;
         }
-        let outcome = session.publisher.commit();
-        if published {
-            self.published_through = self.published_through.max(outcome.position);
-            self.load.published = true;
-            self.load.wrote_journal |= outcome.position > 0;
-            self.load.found_queue_behind |= outcome.behind;
-        }
+        let outcome = session.load.commit(&mut session.publisher);
         for number in session.staged_channels.drain(..) {
             if find(&mut self.open, number).is_some_and(|channel| channel.committed(&outcome))
                 && !self.confirming.contains(&number)

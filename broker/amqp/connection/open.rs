@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
-use super::channels::{Channels, Fault, Load, NO_METHOD};
+use super::channels::{Channels, Fault, NO_METHOD};
 use super::handshake::Opened;
 use super::parking::Parking;
 use crate::amqp::input::Input;
@@ -17,7 +17,7 @@ use crate::node::Node;
 /// How long a publisher is left unread while paging, the journal or a queue catches up.
 const PAUSE: Micros = 1000;
 /// After this long without traffic a connection gives back its buffers.
-const QUIET: Micros = 500_000;
+const QUIET: Micros = 300_000;
 /// How often a blocked connection looks whether its client has hung up.
 const HANG_UP_CHECK: Micros = 250_000;
 
@@ -46,6 +46,7 @@ pub struct Open {
     heartbeat: Micros,
     last_heard: Micros,
     last_sent: Micros,
+    last_traffic: Micros,
     shrink_at: Micros,
 }
 
@@ -64,6 +65,7 @@ impl Open {
             heartbeat,
             last_heard: now,
             last_sent: now,
+            last_traffic: now,
             shrink_at: NEVER,
         }
     }
@@ -91,12 +93,12 @@ impl Open {
     }
 
     pub fn received(&mut self, len: usize, now: Micros) {
-        self.last_heard = now;
+        (self.last_heard, self.last_traffic) = (now, now);
         self.channels.session.client.received_bytes.fetch_add(len as u64, Relaxed);
     }
 
     pub fn sent(&mut self, len: usize, now: Micros) {
-        self.last_sent = now;
+        (self.last_sent, self.last_traffic) = (now, now);
         if self.stalled {
             self.last_heard = now;
         }
@@ -128,8 +130,11 @@ impl Open {
         now: Micros,
         waker: &Waker,
     ) -> Result<(), Ending> {
-        self.channels.session.now = now;
-        self.channels.session.client.awake();
+        let session = &mut self.channels.session;
+        (session.now, session.hung_up) = (now, hung_up);
+        session.client.awake();
+        let allowance = session.node.buffer_allowance();
+        (input.largest, session.output.delivery_room, self.parking.most) = (allowance, allowance, allowance);
         if self.blocked || self.paused_until.is_some() {
             self.last_heard = now;
         }
@@ -139,11 +144,19 @@ impl Open {
             input.prepend(self.parking.take());
             self.announce(None);
         }
-        if self.paused_until.is_none_or(|end| now >= end) {
+        if self.paused_until.is_some_and(|end| now >= end) {
+            self.pace(alarm.is_some());
+        }
+        while self.paused_until.is_none() {
             let outcome = self.read_frames(input, alarm.is_some(), waker);
+            let cut_short = self.channels.session.publisher.is_heavy();
             self.pace(alarm.is_some());
             outcome?;
+            if !cut_short {
+                break;
+            }
         }
+        self.parking.unread = input.unread().len();
         if let Some(alarm) = alarm.filter(|_| !self.parking.is_empty()) {
             self.channels.session.node.resources.wake_when_clear(self.channels.session.client.id, waker);
             self.announce(Some(alarm.resource()));
@@ -171,8 +184,9 @@ impl Open {
                 Err(error) => break Err(Fault(error.into(), NO_METHOD).into()),
             };
             let handled = match frame.channel {
-                _ if self.channels.session.output.is_overfull() => Ok(Poll::Pending),
-                _ if alarmed && self.parking.is_full() => break Ok(()),
+                _ if self.channels.session.publisher.is_heavy() => break Ok(()),
+                _ if self.channels.session.output.is_overfull() && !self.channels.session.hung_up => Ok(Poll::Pending),
+                _ if alarmed && self.parking.is_closing() => break Ok(()),
                 _ if alarmed && self.parking.park(&frame) => Ok(Poll::Ready(0)),
                 0 => self.control_frame(frame).map(|()| Poll::Ready(0)),
                 _ => self.channels.frame(frame, &rest[len..], waker).map_err(Ending::from),
@@ -218,16 +232,12 @@ impl Open {
 
     /// Commits what was read, and pauses a publisher that is ahead of the work it causes.
     fn pace(&mut self, alarmed: bool) {
-        let channels = &mut self.channels;
-        channels.commit();
-        let session = &channels.session;
-        let Load { published, wrote_journal, found_queue_behind } = std::mem::take(&mut channels.load);
+        self.channels.commit();
+        let Session { node, load, now, .. } = &mut self.channels.session;
         // Under an alarm the congestion may last, and parking takes over, which lets acks through.
-        let congested = published && !alarmed && session.node.resources.is_congested(wrote_journal);
-        self.paused_until = (congested || found_queue_behind).then_some(session.now + PAUSE);
-        if congested {
-            channels.load = Load { published, wrote_journal, found_queue_behind: false };
-        }
+        load.published &= !alarmed && node.resources.is_congested(load.wrote_journal);
+        load.wrote_journal &= load.published;
+        self.paused_until = (std::mem::take(&mut load.found_queue_behind) || load.published).then_some(*now + PAUSE);
     }
 
     /// Tells the client that it is blocked for want of `resource`, or no longer is.
@@ -275,7 +285,7 @@ impl Open {
         let session = &mut self.channels.session;
         if now >= self.shrink_at {
             self.shrink_at = NEVER;
-            if now >= self.last_heard.max(self.last_sent) + QUIET {
+            if now >= self.last_traffic + QUIET {
                 input.shrink();
                 session.output.shrink();
                 session.publisher = session.publisher.fresh();
@@ -304,7 +314,7 @@ impl Open {
         }
         if matches!(ending, Ending::Requested) {
             // So a program that publishes without confirms and then closes has its persistent messages on disk.
-            session.output.hold_until(channels.published_through);
+            session.output.hold_until(session.load.published_through);
         }
         std::mem::take(&mut session.output)
     }

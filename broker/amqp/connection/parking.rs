@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::amqp::wire::{Frame, FrameKind};
 use crate::node::clients::Clients;
 
-const MOST_PARKED: usize = 256 << 10;
 /// What is kept, over all connections, for clients that hung up while blocked.
 const MOST_ORPHANED: u64 = 64 << 20;
 
@@ -20,6 +19,9 @@ const CONNECTION_CLOSE: [u8; 4] = [0, 10, 0, 50];
 pub struct Parking {
     frames: Vec<u8>,
     channels: BTreeSet<u16>,
+    /// Once what is parked and what is unread add up to this, the socket is left alone.
+    pub most: usize,
+    pub unread: usize,
     /// This connection's share of [`MOST_ORPHANED`].
     orphaned_bytes: u64,
 }
@@ -30,9 +32,14 @@ impl Parking {
         self.frames.is_empty()
     }
 
-    /// Whether nothing more may be read: the bound is reached, or `connection.close` waits behind what is parked.
+    /// Whether `connection.close` waits behind what is parked.
+    pub fn is_closing(&self) -> bool {
+        self.channels.contains(&0)
+    }
+
+    /// Whether nothing more may be read.
     pub fn is_full(&self) -> bool {
-        self.frames.len() >= MOST_PARKED || self.channels.contains(&0)
+        !self.is_empty() && (self.frames.len() + self.unread >= self.most || self.is_closing())
     }
 
     /// Parks `frame` if it has to wait, and returns whether it did.

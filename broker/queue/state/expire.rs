@@ -8,7 +8,7 @@ use super::State;
 use crate::clock::{Micros, NEVER};
 use crate::queue::block::Contents;
 use crate::queue::death::DeathReason;
-use crate::store::{BlockId, Entry, Extent, Run};
+use crate::store::{BlockId, Directory, Extent, Place, Run, Slot};
 
 /// Bounds the time for which a sweep holds the queue's lock, and a move its memory.
 const BLOCKS_AT_ONCE: usize = 32;
@@ -26,6 +26,8 @@ pub struct Departure {
     /// Those of the run that are durable here, and so must be wherever they go.
     pub durable: u64,
     pub contents: Contents,
+    /// Where to read just these messages, if their block is on disk and that is known.
+    pub slots: Option<Vec<Slot>>,
     /// When the broker started, if the messages have been through a crash.
     recovered_at: Option<Micros>,
 }
@@ -62,32 +64,39 @@ impl State {
         }
     }
 
+    /// Sweeps one block, if that takes no reading.
     pub(super) fn sweep_resident(&mut self, id: BlockId, horizon: Micros) -> bool {
         self.sweep(horizon, [(id, None)]) > 0
     }
 
-    /// The next blocks to sweep, with the extents of those on disk, and the horizon to sweep them to. That stops
-    /// at the first block left out, so that messages leave in the order of their deadlines.
+    /// The next blocks to sweep, with the extents of those whose directories it takes, and the horizon to sweep
+    /// them to. That stops at the first block left out, so that messages leave in the order of their deadlines.
     pub(in crate::queue) fn due_blocks(&self) -> (Micros, Vec<(BlockId, Option<Extent>)>) {
-        let mut due =
-            self.backlog.by_due().take_while(|(due, _)| *due <= self.now && self.departing_count < MOST_DEPARTING);
-        let on_disk = |id| self.backlog.get(id).filter(|block| block.records().is_none())?.extent().cloned();
-        let blocks = due.by_ref().take(BLOCKS_AT_ONCE).map(|(_, id)| (id, on_disk(id))).collect();
-        (due.next().map_or(self.now, |(due, _)| due), blocks)
+        let is_due = |(due, _): &(Micros, BlockId)| *due <= self.now && self.departing_count < MOST_DEPARTING;
+        let mut due = self.backlog.by_due().take_while(is_due);
+        let ids: Vec<_> = due.by_ref().take(BLOCKS_AT_ONCE).map(|(_, id)| id).collect();
+        let horizon = due.next().map_or(self.now, |(due, _)| due);
+        let unknown = |id| self.backlog.get(id).filter(|block| block.known_until() <= horizon)?.extent().cloned();
+        (horizon, ids.into_iter().map(|id| (id, unknown(id))).collect())
     }
 
-    /// Sweeps blocks, each with its entries if it is not in memory. Returns how many it could sweep.
-    pub(in crate::queue) fn sweep<'a>(
+    /// Sweeps blocks, each with its directory and where that was read if it needs one. Returns how many it could.
+    pub(in crate::queue) fn sweep(
         &mut self,
         horizon: Micros,
-        blocks: impl IntoIterator<Item = (BlockId, Option<&'a [Entry]>)>,
+        blocks: impl IntoIterator<Item = (BlockId, Option<(Place, Directory)>)>,
     ) -> usize {
         let (mut expired, mut swept) = (Vec::new(), 0);
-        for (id, entries) in blocks {
+        for (id, directory) in blocks {
             self.backlog.edit(id, |block| {
-                let records = block.records().cloned();
-                if let Some(entries) = records.as_ref().map(|records| records.entries()).or(entries) {
-                    block.sweep(id, entries, horizon, &mut expired);
+                // Compaction may have moved the block since.
+                if let Some((_, directory)) =
+                    directory.filter(|(place, _)| block.extent().map(Extent::place) == Some(*place))
+                {
+                    block.look_ahead(&directory, horizon);
+                }
+                if horizon < block.known_until() {
+                    block.sweep(id, horizon, &mut expired);
                     swept += 1;
                 }
             });
@@ -119,7 +128,16 @@ impl State {
             reads +=
                 usize::from(block.records().is_none() && batch.last().is_none_or(|last| last.run.block != run.block));
             let recovered_at = block.has_been_through_a_crash().then_some(self.started);
-            batch.push(Departure { run, reason, durable: word.durable, contents: block.contents(), recovered_at });
+            let slots =
+                run.indexes().map(|index| block.slot(index).copied().filter(|_| block.records().is_none())).collect();
+            batch.push(Departure {
+                slots,
+                run,
+                reason,
+                durable: word.durable,
+                contents: block.contents(),
+                recovered_at,
+            });
         }
         batch
     }

@@ -51,11 +51,11 @@ impl State {
         next
     }
 
-    /// Settles messages that were found damaged among `records`.
-    pub(in crate::queue) fn discard_damaged(&mut self, id: BlockId, records: &Records, damaged: &[usize]) {
+    /// Settles messages that were found damaged. `whole` is their block, unless they were read by their slots.
+    pub(in crate::queue) fn discard_damaged(&mut self, id: BlockId, whole: Option<&Records>, damaged: &[usize]) {
         for run in damaged.iter().map(|index| Run::single(id, *index)) {
             let settled = self.backlog.edit(id, |block| {
-                block.learn_sizes(records.entries());
+                whole.into_iter().for_each(|records| block.learn_sizes(records.entries()));
                 block.settle(run)
             });
             settled.into_iter().for_each(|settled| self.record_settled(settled));

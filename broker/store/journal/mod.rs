@@ -74,6 +74,8 @@ pub struct Journal {
     flight: Mutex<Flight>,
     end: AtomicU64,
     synced: AtomicU64,
+    /// Bytes that replay would copy to a second or further queue.
+    copies: AtomicU64,
     sync_times: Mutex<SyncTimes>,
 }
 
@@ -95,6 +97,7 @@ impl Journal {
             flight: Mutex::new(Flight { writer: Writer::new(replayed.next_generation), records: Vec::new() }),
             end: replayed.end.into(),
             synced: replayed.end.into(),
+            copies: 0.into(),
             sync_times: Mutex::default(),
         })
     }
@@ -102,6 +105,7 @@ impl Journal {
     /// Adds one record, which a crash leaves whole or not at all, and returns the position after it.
     /// The caller holds the lock of every queue that it changes, so the journal has their changes in order.
     pub fn append(&self, changes: &[Change], messages: &Records) -> Position {
+        self.count_copies(change::extra_copies(changes, messages));
         self.append_with(|out| change::encode(changes, messages, out))
     }
 
@@ -127,6 +131,18 @@ impl Journal {
     #[inline]
     pub fn synced(&self) -> Position {
         self.synced.load(Ordering::Acquire)
+    }
+
+    pub(super) fn count_copies(&self, bytes: u64) {
+        if bytes > 0 {
+            self.copies.fetch_add(bytes, Ordering::Relaxed);
+        }
+    }
+
+    /// A running total of the work and memory that replay takes.
+    #[inline]
+    pub(super) fn replay_total(&self) -> u64 {
+        self.end() + self.copies.load(Ordering::Relaxed)
     }
 
     /// Bytes that wait in memory to be written.
