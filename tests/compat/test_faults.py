@@ -1,5 +1,6 @@
 """Power cuts and full disks, on a real ext4 file system in a loop device. Needs root."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -144,3 +145,21 @@ def test_a_disk_filled_by_another_program_costs_no_confirmed_message(on_disk):
     disk.cut_power(node)
     assert drain(node, "before") == list(range(100))
     assert drain(node, "during")[:confirmed] == list(range(confirmed))
+
+
+def test_on_a_full_disk_the_broker_starts_is_drained_and_recovers_by_itself(on_disk):
+    disk, node = on_disk("400M")
+    channel = confirming(node)
+    channel.queue_declare("backlog", durable=True)
+    for number in range(600):
+        channel.basic_publish("", "backlog", numbered(number, 256 * 1024), PERSISTENT)
+    node.kill()
+    subprocess.run(["dd", "if=/dev/zero", f"of={disk.mount_point / 'filler'}", "bs=1M"], capture_output=True)
+    for _ in range(3):
+        node.resume()
+        node.kill()
+    node.resume()
+    assert publish_until_held(node, "backlog") == 0
+    assert drain(node, "backlog")[:600] == list(range(600))
+    wait_for(lambda: json.loads(node.ctl("status", "--formatter", "json").stdout)["alarms"] == [], 20)
+    assert publish_until_held(node, "backlog") > 50
