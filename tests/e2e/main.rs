@@ -6,6 +6,7 @@ mod access;
 mod ctl;
 mod ctl_messages;
 mod definitions;
+mod formats;
 mod messaging;
 mod recipes;
 mod startup;

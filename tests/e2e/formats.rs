@@ -1,0 +1,55 @@
+//! Data folders written by releases, which every later one must open whole. They are never made again.
+
+use std::fs;
+
+use lapin::types::AMQPValue;
+
+use crate::harness::Broker;
+
+fn open(fixture: &str) -> Broker {
+    let mut broker = Broker::start();
+    broker.kill();
+    let data = broker.dir().join("data");
+    fs::remove_dir_all(&data).unwrap();
+    fs::create_dir(&data).unwrap();
+    for file in
+        fs::read_dir(format!("{}/tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR"))).unwrap().map(Result::unwrap)
+    {
+        fs::copy(file.path(), data.join(file.file_name())).unwrap();
+    }
+    broker.resume();
+    broker
+}
+
+/// The folder had the same things done to it twice: before a clean stop, and then before a kill. So each kind of
+/// record is there once in the checkpoint and once in the journal, as the messages' bodies say.
+#[tokio::test]
+async fn format_1_opens_whole() {
+    let mut broker = open("format-1");
+    for _ in 0..2 {
+        assert_eq!(broker.ctl("-s list_queues"), "counted\t2\nonce\t2\npurged\t0\nranked\t4\nwaiting\t2\n");
+        assert_eq!(broker.ctl("-s list_queues -p shop name type policy"), "orders\tquorum\tcap\n");
+        assert!(broker.ctl("-s list_bindings -p shop").contains("amq.topic\texchange\torders\tqueue\torder.#"));
+        assert!(broker.ctl("-s list_vhost_limits -p shop").contains('7'));
+        assert!(broker.ctl("-s list_users").contains("clerk\t[monitoring]"));
+        assert_eq!(broker.ctl("-s list_permissions -p shop"), "clerk\t^orders\t.*\t.*\n");
+        assert!(broker.ctl("-s list_user_topic_permissions clerk").contains(r"^order\."));
+        broker.ctl("authenticate_user clerk sesame");
+        let delayed = broker.ctl_json("list_delayed later");
+        assert_eq!([&delayed[0]["message_id"], &delayed[1]["message_id"]], ["checkpointed", "journalled"]);
+        broker.restart();
+    }
+    assert!(!broker.log().contains("damaged"));
+
+    for key in ["checkpointed", "journalled", "new"] {
+        broker.ctl(&format!("publish '' once {key} --message-id {key}"));
+    }
+    let client = broker.client().await;
+    assert_eq!(client.drain("once").await, ["checkpointed", "journalled", "new"]);
+    let large = |era| format!("{era} high {}", "x".repeat(33_000));
+    let ranked = [large("checkpointed"), large("journalled"), "checkpointed low".into(), "journalled low".into()];
+    assert!(client.drain("ranked").await == ranked);
+    let twice_requeued = client.take("counted").await;
+    let headers = twice_requeued.properties.headers().as_ref().unwrap().inner();
+    assert_eq!(headers.get("x-delivery-count"), Some(&AMQPValue::LongLongInt(2)));
+}
