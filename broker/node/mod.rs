@@ -49,6 +49,11 @@ impl Node {
     pub fn open(config: Config) -> Result<Arc<Self>, OpenError> {
         let folder = Arc::new(Folder::lock(&config.data_dir)?);
         let engine = Engine::open(folder, Sizes::default(), Clock::system, config.default_queue_type)?;
+        Self::around(engine, config)
+    }
+
+    /// A node whose engine may have any disk and clock.
+    pub fn around(engine: Engine, config: Config) -> Result<Arc<Self>, OpenError> {
         Ok(Arc::new(Self {
             access: Access::new(config.loopback_users.clone()),
             clients: Clients::default(),
