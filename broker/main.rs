@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use leveret::config::Config;
 use leveret::config::values::address;
 use leveret::control::endpoint::Endpoint;
@@ -47,6 +47,10 @@ struct Flags {
     /// Check the configuration and the files that it names, then exit
     #[arg(long)]
     check_config: bool,
+
+    /// Print the man page, then exit
+    #[arg(long, hide = true)]
+    man_page: bool,
 }
 
 impl Flags {
@@ -70,6 +74,9 @@ impl Flags {
 }
 
 fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
+    if flags.man_page {
+        return Ok(clap_mangen::Man::new(Flags::command()).render(&mut std::io::stdout())?);
+    }
     let (mut config, warnings) = flags.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
     flags.override_in(&mut config)?;
     let (level, format) = (config.log_level, config.log_format);

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use tracing::info;
+use tracing::{info, warn};
 
 use self::listen::{Admission, ListenError, Port, PrivateSocket, Protocol, accept_tcp};
 use self::web::Web;
@@ -148,6 +149,7 @@ impl Server {
                 cause = admin.node().store().volume.failed() => Err(Error::StoreFailed(cause)),
             };
             admin.advance_to(Phase::Stopping);
+            tell_systemd(NotifyState::Stopping);
             closing.send_replace(());
             _ = tokio::join!(admin.node().close_clients(), tokio::time::timeout(LAST_CALLS, closing.closed()));
             outcome
@@ -179,7 +181,7 @@ fn listen(
 ) -> Result<JoinSet<()>, ListenError> {
     let (node, mut listeners) = (admin.node(), JoinSet::new());
     let Config { handshake_timeout, ref data_dir, .. } = node.config;
-    let control = Web::grpc(services::router(admin.clone()), closing.subscribe());
+    let control = Web::grpc(services::router(admin.clone()), handshake_timeout, closing.subscribe());
     let http = Web::http(http::router(admin.clone()), handshake_timeout, closing.subscribe());
     if let Some(socket) = socket {
         let control = control.clone();
@@ -198,7 +200,15 @@ fn listen(
     admin.advance_to(Phase::Ready);
     let places: Vec<_> = admin.setup().listeners.iter().map(Listener::to_string).collect();
     info!("{PRODUCT_NAME} {PRODUCT_VERSION} is ready, with its data in {}: {}", data_dir.display(), places.join(", "));
+    tell_systemd(NotifyState::Ready);
     Ok(listeners)
+}
+
+/// Does nothing unless systemd started the broker.
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        warn!("cannot notify systemd: {error}");
+    }
 }
 
 impl Protocol for Arc<Node> {

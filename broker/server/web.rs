@@ -1,6 +1,7 @@
 //! Connections that speak HTTP, for the management listener and for gRPC alike.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -9,7 +10,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tower::ServiceExt;
 
 use super::listen::Protocol;
@@ -23,20 +24,22 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Web {
     router: Router,
     builder: Builder<TokioExecutor>,
+    /// How long a client on TCP may take to make its first request.
+    patience: Duration,
     /// Changes when connections should finish their requests and close. Its sender can tell when all have.
     closing: watch::Receiver<()>,
 }
 
 impl Web {
-    /// `patience` is how long a client may take over a request's headers, or idle between requests.
+    /// `patience` also bounds each later request's headers, and the wait between requests.
     pub fn http(router: Router, patience: Duration, closing: watch::Receiver<()>) -> Self {
         let mut builder = Builder::new(TokioExecutor::new()).http1_only();
         builder.http1().timer(TokioTimer::new()).header_read_timeout(patience);
-        Self { router, builder, closing }
+        Self { router, builder, patience, closing }
     }
 
-    pub fn grpc(router: Router, closing: watch::Receiver<()>) -> Self {
-        Self { router, builder: Builder::new(TokioExecutor::new()).http2_only(), closing }
+    pub fn grpc(router: Router, patience: Duration, closing: watch::Receiver<()>) -> Self {
+        Self { router, builder: Builder::new(TokioExecutor::new()).http2_only(), patience, closing }
     }
 
     /// `ends` is absent on the Unix socket.
@@ -48,7 +51,10 @@ impl Web {
                 .keep_alive_interval(PING_INTERVAL)
                 .keep_alive_timeout(PING_INTERVAL);
         }
+        let requested = Arc::new(Notify::new());
+        let first_request = tokio::time::timeout(self.patience, requested.clone().notified_owned());
         let service = self.router.map_request(move |mut request: Request<_>| {
+            requested.notify_one();
             ends.map(|ends| request.extensions_mut().insert(ends));
             request
         });
@@ -56,6 +62,7 @@ impl Web {
             pin!(self.builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
         let outcome = tokio::select! {
             outcome = &mut connection => outcome,
+            Err(late) = first_request, if ends.is_some() => Err(late.into()),
             _ = self.closing.changed() => {
                 connection.as_mut().graceful_shutdown();
                 connection.await

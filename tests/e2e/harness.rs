@@ -29,7 +29,7 @@ pub const BROKER: &str = env!("CARGO_BIN_EXE_broker");
 pub const CTL: &str = env!("CARGO_BIN_EXE_ctl");
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(5);
 
 /// A running broker. Dropping it kills it, and prints its log if the test is failing.

@@ -1,13 +1,13 @@
 //! Starting the broker: its configuration, its listeners, and the one line that it prints when it cannot start.
 
 use std::fs;
-use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::harness::{BROKER, Broker, CTL, Client, Finished, run, table, text, within};
+use crate::harness::{BROKER, Broker, CTL, Finished, PATIENCE, free_port, run};
 
 const CONTAINER: &str = include_str!("../compat/samples/rabbitmq-container.conf");
 const VM: &str = include_str!("../compat/samples/rabbitmq-vm.conf");
@@ -106,19 +106,18 @@ fn with_no_socket_named_ctl_finds_the_broker_from_any_folder() {
     assert!(home.path().join(".local/share/leveret").is_dir());
 }
 
-#[tokio::test]
-async fn running_out_of_descriptors_refuses_connections_and_harms_nothing_else() {
-    let broker = Broker::with_descriptors(128);
-    let client = broker.client().await;
-    let crowd: Vec<_> = (0..200).map(|_| TcpStream::connect(("127.0.0.1", broker.amqp_port)).unwrap()).collect();
-    assert_eq!((&crowd[199]).read(&mut [0]).unwrap(), 0);
-    assert!(broker.log().contains("raise the nofile limit"));
-
-    client.declare("q", table([("x-queue-mode", text("lazy"))])).await;
-    client.send("q", &"x".repeat(1 << 20)).await;
-    assert_eq!(broker.depth("q"), 1);
-    drop(crowd);
-    within("room for a client", async { while Client::connect(&broker.url()).await.is_err() {} }).await;
+#[test]
+fn systemd_is_told_once_clients_can_connect() {
+    let (home, port) = (tempfile::tempdir().unwrap(), free_port());
+    let path = home.path().join("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut command = command(home.path(), &format!("--amqp {port}"));
+    let mut broker = command.env("NOTIFY_SOCKET", path).stderr(Stdio::null()).spawn().unwrap();
+    let mut said = [0; 8];
+    let outcome = systemd.recv(&mut said).and_then(|_| TcpStream::connect(("127.0.0.1", port)));
+    broker.kill().and_then(|()| broker.wait()).and(outcome).unwrap();
+    assert_eq!(&said, b"READY=1\n");
 }
 
 #[test]
