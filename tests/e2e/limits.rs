@@ -11,7 +11,7 @@ use crate::harness::{Broker, Client, free_port, persistent, table, text, wait_un
 use crate::raw::{FRAME_MAX, NO_PROPERTIES, Raw, encoded, message, part_of_message};
 
 const MIB: usize = 1 << 20;
-const SMALL_MESSAGES: &str = "max_message_size = '1MiB'";
+const SMALL_MESSAGES: &str = "max_message_size = '1MiB'\nvm_memory_high_watermark.absolute = '2GiB'";
 /// What a debug build needs for itself and a few ordinary clients.
 const BASE_MIB: usize = 80;
 
@@ -176,6 +176,25 @@ fn an_uncommitted_transaction_is_bounded() {
     raw.expect_close(506, "uncommitted transactions");
     assert_eq!(broker.depth("q"), 0);
     unharmed(&broker, 350);
+}
+
+#[test]
+fn uncommitted_transactions_are_bounded_across_connections() {
+    let broker = broker_with("vm_memory_high_watermark.absolute = '256MiB'");
+    let [mut first, mut second] = [(); 2].map(|()| Raw::open(&broker, 1));
+    let message = message("q", MIB);
+    for (raw, count) in [(&mut first, 60), (&mut second, 3)] {
+        raw.declare("q", &[]);
+        raw.send(1, Method::TxSelect);
+        (0..count).for_each(|_| raw.write(&message));
+        raw.sync();
+    }
+    second.write(&message);
+    second.expect_close(506, "in this broker");
+    first.send(1, Method::TxCommit);
+    first.expect("tx.commit_ok");
+    assert_eq!(broker.depth("q"), 60);
+    unharmed(&broker, 176);
 }
 
 #[tokio::test]
