@@ -1,6 +1,7 @@
 """The group `scale`: Leveret alone, against absolute limits. Each check is given a fresh broker."""
 
 import json
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from .brokers import Node
 from .perf import perf, started
 from .process import Failure, cpu_seconds, milliseconds
 from .rows import BACKLOG, SETTLE_SECONDS
+from .web import get, watched
 
 QUIET_QUEUE = "--workload p99-us --rate 1000 --warmup 0s"
 
@@ -155,6 +157,34 @@ def idle_cpu(node: Node) -> Iterator[Figure]:
     yield Figure("idle with 10,000 queues", (cpu_seconds(node.pid) - before) / seconds * 100, "% of a core", 0.5)
 
 
+def http_listings(node: Node) -> Iterator[Figure]:
+    import_queues(node)
+    for what, path, at_most in (
+        ("the API's overview", "/api/overview", 50),
+        ("a page of the API's queues", "/api/queues?page=100&sort=messages", 50),
+        ("the console's overview", "/", 50),
+        ("a page of the console's queues", "/queues?page=100&sort=messages_ready", 50),
+        ("a scrape", "/metrics", None),
+    ):
+        took_ms = statistics.median(milliseconds(partial(get, node, path)) for _ in range(9))
+        yield Figure(f"{what} with 10,000 queues", took_ms, "ms", at_most)
+
+
+def http_overhead(node: Node) -> Iterator[Figure]:
+    def rate() -> float:
+        return perf(node, "--workload 1k-acked --runs 1 --warmup 0s --duration 10s")[0]["per_second"]
+
+    import_queues(node)
+    rate()
+    costs = []
+    # In pairs, so that a drift in the machine's speed falls on both alike.
+    for _ in range(5):
+        alone = rate()
+        with watched(node):
+            costs.append((1 - rate() / alone) * 100)
+    yield Figure("1k-acked lost to a console and a scrape every 5 s", statistics.median(costs), "%", 3)
+
+
 SCALE: dict[str, Check] = {
     "deep-backlog": deep_backlog,
     "watermark-flood": watermark_flood,
@@ -164,4 +194,6 @@ SCALE: dict[str, Check] = {
     "replay": replay,
     "fairness": fairness,
     "idle-cpu": idle_cpu,
+    "http-listings": http_listings,
+    "http-overhead": http_overhead,
 }

@@ -44,7 +44,7 @@ impl Tag {
         Self::ALL.into_iter().any(|held| includes(held) && user.has_tag(held.name()))
     }
 
-    fn check(self, user: &User) -> Result<()> {
+    pub fn check(self, user: &User) -> Result<()> {
         let refusal = || Refusal::not_allowed(format_args!("user '{}' lacks the tag '{}'", user.name, self.name()));
         self.is_held_by(user).then_some(()).ok_or_else(refusal)
     }
@@ -114,10 +114,10 @@ impl FromRequestParts<Arc<Site>> for Call {
 
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self> {
         let ends = *parts.extensions.get::<Ends>().expect("the listener adds it");
-        let user = parts
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(|basic| site.admin.log_in(basic.as_bytes(), ends.peer.ip()));
+        let user = site
+            .sessions
+            .user(&site.admin, &parts.headers, ends)
+            .or_else(|| site.admin.log_in(parts.headers.get(header::AUTHORIZATION)?.as_bytes(), ends.peer.ip()));
         let user = user.ok_or_else(|| Refusal::not_logged_in("log in with a valid user name and password"))?;
         site.admit(&user, &parts.headers, ends)?;
         parts.extensions.get::<Tag>().map(|tag| tag.check(&user)).transpose()?;

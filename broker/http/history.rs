@@ -141,6 +141,14 @@ impl History {
         self.0.lock().queues.get(&queue).map(|trail| Trend::of(&trail.points)).unwrap_or_default()
     }
 
+    /// A queue's series, which is then kept whole for as long as a chart lasts.
+    pub fn watch(&self, queue: QueueId) -> Vec<Point> {
+        let trails = &mut *self.0.lock();
+        let trail = trails.queues.entry(queue).or_default();
+        (trail.sampled_in, trail.charted_until) = (trails.round, trails.round + CHART_POINTS);
+        trail.points.iter().copied().collect()
+    }
+
     /// The series of these vhosts, added up.
     pub fn of_vhosts(&self, vhosts: &[Arc<VHost>]) -> Vec<Point> {
         let (trails, mut sums) = (self.0.lock(), Vec::new());
@@ -221,8 +229,9 @@ mod tests {
         let kept = || history.0.lock().queues.values().map(|trail| trail.points.len()).sum::<usize>();
         round(&history, [0; 300]);
         assert_eq!(kept(), 0);
+        history.watch(299);
         (1..=CHART_POINTS as u64).for_each(|published| round(&history, [published; 300]));
-        let charts = MOST_UNWATCHED_CHARTS;
+        let charts = MOST_UNWATCHED_CHARTS + 1;
         assert_eq!(kept(), charts * CHART_POINTS + (300 - charts) * LEAST_POINTS);
         (0..=CHART_POINTS).for_each(|_| round(&history, [CHART_POINTS as u64; 300]));
         assert_eq!(kept(), 300 * LEAST_POINTS);

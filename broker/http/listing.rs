@@ -1,6 +1,7 @@
 //! Filtering, sorting, paging and choosing columns, by RabbitMQ's query parameters.
 
 use std::cmp::Ordering;
+use std::time::{Duration, Instant};
 
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -12,6 +13,8 @@ use crate::access::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
+/// One match is bounded, but a long list multiplies it.
+const MATCHING_TIME: Duration = Duration::from_secs(2);
 
 /// One item of a list. Its fields are worked out on demand, so a page costs little however long the list.
 pub trait Row {
@@ -53,7 +56,11 @@ pub fn filter<R: Row>(rows: &mut Vec<R>, query: &Query) -> Result<()> {
     let wanted = query.text("name");
     if query.flag("use_regex")? {
         let pattern = Pattern::new(&format!("(?i){wanted}")).map_err(Refusal::bad_request)?;
-        rows.retain(|row| pattern.is_match(row.name()));
+        let began = Instant::now();
+        rows.retain(|row| began.elapsed() < MATCHING_TIME && pattern.is_match(row.name()));
+        if began.elapsed() >= MATCHING_TIME {
+            return Err(Refusal::bad_request(format!("the pattern took over {MATCHING_TIME:?} to match; simplify it")));
+        }
     } else if !wanted.is_empty() {
         let wanted = wanted.to_lowercase();
         rows.retain(|row| row.name().to_lowercase().contains(&wanted));

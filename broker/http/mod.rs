@@ -4,12 +4,14 @@
 
 mod api;
 mod call;
+mod console;
 mod error;
 mod guard;
 mod history;
 mod listing;
 mod metrics;
 mod payload;
+mod sessions;
 
 use std::sync::{Arc, LazyLock};
 
@@ -22,15 +24,17 @@ use tower::ServiceExt;
 
 use self::call::reading;
 use self::history::History;
+use self::sessions::Sessions;
 use crate::admin::{Admin, Phase};
 
 /// How many listings may be worked on at once. It bounds the processor time and memory that they take from messages.
-const READERS: usize = 2;
+const READERS: usize = 4;
 
 /// What all requests share.
 struct Site {
     admin: Admin,
     history: History,
+    sessions: Sessions,
     readers: Arc<Semaphore>,
 }
 
@@ -39,8 +43,8 @@ type Routes = Router<Arc<Site>>;
 /// Each request has its connection's [`Ends`](crate::node::clients::Ends) among its extensions.
 /// Call it within the runtime, on which it starts to sample rates.
 pub fn router(admin: Admin) -> Router {
-    let history = History::default();
-    let site = Arc::new(Site { admin: admin.clone(), history, readers: Semaphore::new(READERS).into() });
+    let (history, sessions) = Default::default();
+    let site = Arc::new(Site { admin: admin.clone(), history, sessions, readers: Semaphore::new(READERS).into() });
     let sampled = site.clone();
     tokio::spawn(async move { sampled.history.record(&sampled.admin).await });
     // Built at the first request, so a broker that nobody looks at starts sooner and stays smaller.
@@ -51,6 +55,7 @@ pub fn router(admin: Admin) -> Router {
 
 fn routes(site: Arc<Site>) -> Router {
     Routes::new()
+        .merge(console::routes())
         .nest("/api", api::routes())
         .route("/metrics", reading(metrics::scrape))
         .layer(middleware::from_fn(guard::protect))

@@ -8,6 +8,7 @@ mod ctl;
 mod ctl_messages;
 mod definitions;
 mod formats;
+mod http;
 mod limits;
 mod messaging;
 mod recipes;

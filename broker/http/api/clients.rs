@@ -35,7 +35,7 @@ impl<'a> ClientRow<'a> {
         Self { call, name: client.name(), client, channel: None }
     }
 
-    fn channels(&self) -> Vec<Self> {
+    pub fn channels(&self) -> Vec<Self> {
         let row = |(number, info)| {
             let name = format!("{} ({number})", self.name);
             Self { call: self.call, name, client: self.client.clone(), channel: Some((number, info)) }

@@ -1,0 +1,180 @@
+//! One queue.
+
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::chart::charts;
+use super::forms::{Action, Control, Form, field, opener, text};
+use super::layout::Page;
+use super::table::table;
+use super::widgets::{bytes, card, counted, empty, grouped, link, plain, request, span, tiles};
+use super::{exchanges, messages, queues, wait};
+use crate::admin::QueueInfo;
+use crate::http::api::bindings::segment;
+use crate::http::api::clients::consumers_of;
+use crate::http::call::Call;
+use crate::http::error::Result;
+use crate::queue::Stats;
+use crate::queue::settings::{Setting, Source};
+use crate::routing::Destination;
+use crate::vhost::VHost;
+
+const PEEKED: u64 = 25;
+
+pub fn page(call: &Call) -> Result<Page> {
+    let (vhost, name) = (call.vhost()?, &*call.names.name);
+    let info = call.admin.queue(&vhost, name)?;
+    let is_peeking = call.query.flag("peek")?;
+    let tab = |label: &str, path: &str, peek: &str, current: bool| {
+        let href = link(path, &[("vhost", &vhost.name), ("name", name), ("peek", peek)]);
+        html! { a href=(href) aria-current=[current.then_some("page")] { (label) } }
+    };
+    let body = html! {
+        nav.tabs aria-label="Views" {
+            (tab("Summary", "/queue", "", !is_peeking))
+            (tab("Peek", "/queue", "true", is_peeking))
+            (tab("Dead letters in it", "/dead-letters", "", false))
+        }
+        @if is_peeking { (peek(call, &info.stats)) } @else { (summary(call, &vhost, &info)?) }
+        (messages::publish_form(&vhost.name, &Destination::Queue(name.into()), false))
+        (bind_form(&vhost.name, name))
+        (move_form(&vhost.name, name))
+    };
+    let about = html! { "Queue in vhost " (vhost.name) (queues::badges(call, &info)) };
+    Ok(Page { title: name.into(), about, actions: actions(&vhost.name, name, &info.stats), body })
+}
+
+fn actions(vhost: &str, name: &str, stats: &Stats) -> Markup {
+    let waiting = stats.ready + stats.delayed;
+    html! {
+        (opener("publish", "primary", "Publish"))
+        (opener("move", "", "Move"))
+        (Action {
+            label: "Purge",
+            class: "danger",
+            question: &format!("Purge {name}?"),
+            warning: &format!("{} will be dropped for good. Unacknowledged ones stay.", counted(waiting, "message")),
+            request: &request("DELETE", &["queues", vhost, name, "contents"]),
+            done: "The queue is purged.",
+            ..Action::default()
+        })
+        (Action {
+            label: "Delete",
+            class: "danger",
+            question: &format!("Delete {name}?"),
+            warning: &format!(
+                "It has {} and {}. The messages will be dropped for good.",
+                counted(waiting + stats.unacknowledged, "message"),
+                counted(stats.consumers, "consumer"),
+            ),
+            request: &request("DELETE", &["queues", vhost, name]),
+            done: "The queue is deleted.",
+            then: Some(&link("/queues", &[("vhost", vhost)])),
+            ..Action::default()
+        })
+    }
+}
+
+fn summary(call: &Call, vhost: &VHost, info: &QueueInfo) -> Result<Markup> {
+    let QueueInfo { queue, stats, .. } = info;
+    let figures = [
+        ("Ready", grouped(stats.ready)),
+        ("Unacked", grouped(stats.unacknowledged)),
+        ("Waiting for a retry", grouped(stats.delayed)),
+        ("Oldest", call.admin.head_age(queue).map_or("–".into(), span)),
+        ("Size", bytes(stats.bytes)),
+        ("In memory", bytes(stats.memory_bytes)),
+    ];
+    let bindings = call.admin.bindings_to(vhost, &Destination::Queue(queue.name().into()));
+    let explained = vhost.topology().explain(&queue.spec);
+    Ok(html! {
+        div #summary .stack data-live {
+            (tiles(&figures))
+            (charts(&call.site.history.watch(queue.id), stats.ready, stats.unacknowledged))
+            div.columns {
+                (card("Settings in effect", html! {}, settings(&explained, info)))
+                (card("Bindings", opener("bind", "small", "Add binding"), exchanges::bindings(call, bindings, true)?))
+            }
+            (card("Consumers", html! {}, consumers(&consumers_of(call, Some(queue.name()))?)))
+        }
+    })
+}
+
+fn settings(settings: &[Setting], QueueInfo { policies, .. }: &QueueInfo) -> Markup {
+    if settings.is_empty() {
+        return empty("No limits or special handling", "A policy can add them without deleting the queue.");
+    }
+    let policy = |source| match source {
+        Source::Policy => policies.policy.as_ref(),
+        Source::OperatorPolicy => policies.operator.as_ref(),
+        Source::Argument | Source::Default => None,
+    };
+    let rows = html! {
+        @for Setting { key, value, source } in settings {
+            tr {
+                td { (key) }
+                td { code { (value.to_json().to_string()) } }
+                td.muted { (source.name()) @if let Some(policy) = policy(*source) { " " span.badge.accent { (policy.name) } } }
+            }
+        }
+    };
+    table(&["Setting", "Value", "From"], rows)
+}
+
+fn consumers(consumers: &[Value]) -> Markup {
+    const SHOWN: usize = 100;
+    if consumers.is_empty() {
+        return empty("No consumers", "Messages wait here until an application consumes them.");
+    }
+    let rows = html! {
+        @for consumer in consumers.iter().take(SHOWN) {
+            tr {
+                td { code { (plain(&consumer["consumer_tag"])) } }
+                td { (plain(&consumer["channel_details"]["name"])) }
+                td { (plain(&consumer["channel_details"]["user"])) }
+                td { @if consumer["ack_required"] == true { "manual" } @else { "automatic" } }
+                td { @if consumer["prefetch_count"] == 0 { "no limit" } @else { (plain(&consumer["prefetch_count"])) } }
+                td { @if consumer["active"] == true { span.state.good { "active" } } @else { span.state { "waiting" } } }
+            }
+        }
+    };
+    html! {
+        (table(&["Tag", "Channel", "User", "Acknowledgement", "Prefetch", "State"], rows))
+        @if consumers.len() > SHOWN { p.note { "The first " (SHOWN) " of " (grouped(consumers.len() as u64)) "." } }
+    }
+}
+
+fn peek(call: &Call, stats: &Stats) -> Markup {
+    let vhost = &call.names.vhost;
+    let body = match call.admin.peek(vhost, &call.names.name, Some(PEEKED)).and_then(|pages| wait(pages.gather())) {
+        Err(error) => empty("The messages cannot be shown", error.message),
+        Ok(found) if found.is_empty() => empty("No messages are ready", "Those that a consumer holds are not shown."),
+        Ok(found) => html! {
+            @for (index, message) in found.iter().enumerate() { (messages::message(vhost, message, index == 0)) }
+            p.note { "The first " (found.len()) " of " (grouped(stats.ready)) ". Looking changes nothing." }
+        },
+    };
+    card("At the head of the queue", html! {}, body)
+}
+
+fn bind_form(vhost: &str, name: &str) -> Markup {
+    let request = format!("POST /api/bindings/{}/e/{{source}}/q/{}", segment(vhost), segment(name));
+    exchanges::bind_form(&request, html! { (text("From exchange", "source").required()) })
+}
+
+fn move_form(vhost: &str, name: &str) -> Markup {
+    html! {
+        (Form {
+            id: "move",
+            title: "Move messages",
+            request: &request("POST", &["queues", vhost, name, "move"]),
+            submit: "Move messages",
+            outcome: Some("moved"),
+            fields: html! {
+                (text("To queue", "to").required())
+                (field("How many", "count", Control::Number).hint("Leave it empty for all that are ready."))
+            },
+            ..Form::default()
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! Dead letters and delayed messages.
+
+use maud::{Markup, html};
+use serde_json::json;
+
+use super::forms::Action;
+use super::layout::Page;
+use super::table::{paged, table};
+use super::widgets::{card, counted, empty, exchange_anchor, grouped, link, moment, queue_anchor, request};
+use super::{messages, wait};
+use crate::admin::{self, DeadLetterGroup, Message};
+use crate::http::api::bindings::segment;
+use crate::http::call::Call;
+use crate::http::error::Result;
+use crate::routing::ExchangeKind;
+
+const CARDS_PER_PAGE: usize = 10;
+/// Grouping reads every message, so a longer queue is grouped only when it is asked for by name.
+const GROUPED_UNASKED: u64 = 50_000;
+
+/// A queue or a delayed exchange, and how many messages it has.
+struct Holder {
+    vhost: String,
+    name: String,
+    count: u64,
+}
+
+impl Holder {
+    fn address(&self, path: &str) -> String {
+        link(path, &[("vhost", &self.vhost), ("name", &self.name)])
+    }
+
+    /// How many messages to show.
+    fn sample(call: &Call) -> Option<u64> {
+        Some(if call.names.name.is_empty() { 5 } else { 100 })
+    }
+
+    fn footnote(&self, call: &Call, shown: usize, path: &str) -> Markup {
+        html! {
+            @if (shown as u64) < self.count {
+                p.note {
+                    "The first " (shown) " of " (grouped(self.count)) ". "
+                    @if call.names.name.is_empty() { a href=(self.address(path)) { "Show more" } }
+                }
+            }
+        }
+    }
+}
+
+fn cards(
+    call: &Call,
+    holders: &[Holder],
+    nothing: Markup,
+    anchor: fn(&str, &str) -> Markup,
+    contents: fn(&Call, &Holder) -> admin::Result<(Markup, Markup)>,
+) -> Result<Markup> {
+    let (shown, pager) = paged(call, holders, CARDS_PER_PAGE)?;
+    Ok(html! {
+        @for holder in shown {
+            @let refused = |error: admin::AdminError| (html! {}, empty("The messages cannot be shown", error.message));
+            @let (buttons, body) = contents(call, holder).unwrap_or_else(refused);
+            (card(html! {
+                (anchor(&holder.vhost, &holder.name)) small { (counted(holder.count, "message")) " in vhost " (holder.vhost) }
+            }, buttons, body))
+        }
+        @if holders.is_empty() { section.card { (nothing) } }
+        (pager)
+    })
+}
+
+pub fn dead_letters(call: &Call) -> Result<Page> {
+    let (mut holders, named) = (Vec::new(), &call.names.name);
+    for vhost in call.vhosts()? {
+        let names = if named.is_empty() { call.admin.dead_letter_queues(&vhost) } else { [named.clone()].into() };
+        holders.extend(names.into_iter().filter_map(|name| {
+            let count = call.admin.queue(&vhost, &name).ok()?.stats.ready;
+            (count > 0).then(|| Holder { vhost: vhost.name.to_string(), name, count })
+        }));
+    }
+    let hint = "Messages that expire, overflow or are rejected appear here, if their queue has a dead-letter exchange.";
+    let body = cards(call, &holders, empty("No dead letters", hint), queue_anchor, dead_letters_in)?;
+    let about = html! { "Grouped by where and why they last died. A replay returns each to that queue." };
+    Ok(Page { about, body, ..Page::titled("Dead letters") })
+}
+
+fn dead_letters_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Markup)> {
+    let Holder { vhost, name, count } = holder;
+    let is_grouped = *count <= GROUPED_UNASKED || !call.names.name.is_empty();
+    let groups = if is_grouped { wait(call.admin.dead_letters(vhost, name))? } else { Vec::new() };
+    let found = wait(call.admin.peek(vhost, name, Holder::sample(call))?.gather())?;
+    let replay = |label: &str, class: &str, count: u64, destination: &str, body| {
+        html! {
+            (Action {
+                label,
+                class,
+                question: &format!("Replay from {name}?"),
+                warning: &format!("{} will go back to {destination}.", counted(count, "message")),
+                request: &request("POST", &["queues", vhost, name, "replay"]),
+                body: Some(body),
+                outcome: Some("moved"),
+                ..Action::default()
+            })
+        }
+    };
+    let rows = html! {
+        @for DeadLetterGroup { queue, reason, count, oldest_at } in &groups {
+            tr {
+                @if queue.is_empty() {
+                    td.muted colspan="2" { "Never died" }
+                } @else {
+                    td { (queue_anchor(vhost, queue)) }
+                    td { (messages::reason(*reason)) }
+                }
+                td { (grouped(*count)) }
+                td.muted { (moment(*oldest_at)) }
+                td.buttons {
+                    @if let Some(reason) = reason.filter(|_| !queue.is_empty()) {
+                        (replay("Replay", "small", *count, queue, json!({"died_in": queue, "reason": reason.name()})))
+                    }
+                }
+            }
+        }
+    };
+    let body = html! {
+        @if is_grouped {
+            (table(&["Died in", "Reason", "Messages", "Oldest", ""], rows))
+        } @else {
+            p.note { a href=(holder.address("/dead-letters")) { "Group them" } ", which reads the whole queue." }
+        }
+        h3 { "At the head of the queue" }
+        @for (index, message) in found.iter().enumerate() {
+            (messages::message(vhost, message, index == 0 && !call.names.name.is_empty()))
+        }
+        (holder.footnote(call, found.len(), "/dead-letters"))
+    };
+    let dead =
+        count.saturating_sub(groups.iter().filter(|group| group.queue.is_empty()).map(|group| group.count).sum());
+    let all = html! { @if dead > 0 { (replay("Replay all", "small primary", dead, "where each died", json!({}))) } };
+    Ok((all, body))
+}
+
+pub fn delayed(call: &Call) -> Result<Page> {
+    let mut holders = Vec::new();
+    for vhost in call.vhosts()? {
+        let mut exchanges = call.admin.exchanges(&vhost);
+        exchanges
+            .retain(|one| one.spec.kind == ExchangeKind::Delayed && ["", &one.spec.name].contains(&&*call.names.name));
+        exchanges.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
+        let holder = |one: admin::ExchangeInfo| Holder {
+            vhost: vhost.name.to_string(),
+            name: one.spec.name,
+            count: one.delayed,
+        };
+        holders.extend(exchanges.into_iter().map(holder));
+    }
+    let hint = "Declare an exchange of type x-delayed-message, and publish to it with an x-delay header.";
+    let body = cards(call, &holders, empty("No delayed exchanges", hint), exchange_anchor, delayed_in)?;
+    let about = html! { "Held by their exchanges until they are due, and listed in the order of arrival." };
+    Ok(Page { about, body, ..Page::titled("Delayed messages") })
+}
+
+fn delayed_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Markup)> {
+    let Holder { vhost, name, count } = holder;
+    let found = wait(call.admin.list_delayed(vhost, name, Holder::sample(call))?.gather())?;
+    if found.is_empty() {
+        return Ok((html! {}, empty("Nothing is waiting", "Publish to this exchange with an x-delay header.")));
+    }
+    let cancel = |label: &str, warning: &str, query: &str| {
+        html! {
+            (Action {
+                label,
+                class: "small danger",
+                question: "Cancel for good?",
+                warning,
+                request: &format!("{}?{query}", request("DELETE", &["exchanges", vhost, name, "delayed"])),
+                outcome: Some("cancelled"),
+                ..Action::default()
+            })
+        }
+    };
+    let row = |message: &Message| {
+        let id = message.properties().message_id.and_then(|id| str::from_utf8(id).ok());
+        html! {
+            tr {
+                td.nowrap { (message.due_at.map(moment).unwrap_or_default()) }
+                td { (String::from_utf8_lossy(&message.routing_key)) }
+                td { @if let Some(id) = id { code { (id) } } @else { span.muted { "none" } } }
+                td.fill { (messages::preview(message)) }
+                td.buttons {
+                    @if let Some(id) = id {
+                        @let warning = format!("Every message of {name} with the id '{id}' will be dropped.");
+                        (cancel("Cancel message", &warning, &format!("message_id={}", segment(id))))
+                    }
+                }
+            }
+        }
+    };
+    let body = html! {
+        (table(&["Due", "Routing key", "Message id", "Payload", ""], html! { @for message in &found { (row(message)) } }))
+        (holder.footnote(call, found.len(), "/delayed"))
+    };
+    let warning = format!("{} of {name} will be dropped.", counted(*count, "delayed message"));
+    Ok((cancel("Cancel all", &warning, "all=true"), body))
+}

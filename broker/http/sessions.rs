@@ -1,0 +1,84 @@
+//! The console's logins. They are kept in memory, so a restart ends them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::{HeaderMap, header};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use parking_lot::Mutex;
+use subtle::ConstantTimeEq;
+
+use crate::access::User;
+use crate::admin::Admin;
+use crate::node::clients::Ends;
+
+const LIFETIME: Duration = Duration::from_secs(8 * 60 * 60);
+/// A user's next login ends the oldest.
+const MOST_PER_USER: usize = 32;
+
+struct Session {
+    token: String,
+    /// As they were at the login.
+    user: Arc<User>,
+    began: Instant,
+}
+
+impl Session {
+    fn is(&self, token: &str) -> bool {
+        self.token.as_bytes().ct_eq(token.as_bytes()).into()
+    }
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Sessions(Mutex<Vec<Session>>);
+
+impl Sessions {
+    /// Returns the `Set-Cookie` value.
+    pub fn begin(&self, user: Arc<User>, ends: Ends) -> String {
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).expect("the kernel has random bytes");
+        let token = BASE64_URL_SAFE_NO_PAD.encode(random);
+        let mut sessions = self.0.lock();
+        sessions.retain(|session| session.began.elapsed() < LIFETIME);
+        let own: Vec<_> = (0..sessions.len()).filter(|&index| sessions[index].user.name == user.name).collect();
+        if own.len() >= MOST_PER_USER {
+            sessions.remove(own[0]);
+        }
+        let cookie = set_cookie(ends, &token, LIFETIME);
+        sessions.push(Session { token, user, began: Instant::now() });
+        cookie
+    }
+
+    /// Returns the `Set-Cookie` value.
+    pub fn end(&self, headers: &HeaderMap, ends: Ends) -> String {
+        if let Some(token) = token(headers, ends) {
+            self.0.lock().retain(|session| !session.is(token));
+        }
+        set_cookie(ends, "", Duration::ZERO)
+    }
+
+    /// The user as they are now. A new password ends their sessions.
+    pub fn user(&self, admin: &Admin, headers: &HeaderMap, ends: Ends) -> Option<Arc<User>> {
+        let (token, sessions) = (token(headers, ends)?, self.0.lock());
+        let session = sessions.iter().find(|session| session.is(token) && session.began.elapsed() < LIFETIME)?;
+        let user = admin.user(&session.user.name).ok()?;
+        (user.password.to_base64() == session.user.password.to_base64()).then_some(user)
+    }
+}
+
+/// Cookies ignore ports, so two brokers on one host would otherwise log each other's users out.
+fn cookie_prefix(ends: Ends) -> String {
+    format!("leveret-{}=", ends.local.port())
+}
+
+fn set_cookie(ends: Ends, token: &str, lifetime: Duration) -> String {
+    let (prefix, seconds, secure) = (cookie_prefix(ends), lifetime.as_secs(), if ends.tls { "; Secure" } else { "" });
+    format!("{prefix}{token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
+}
+
+fn token(headers: &HeaderMap, ends: Ends) -> Option<&str> {
+    let prefix = cookie_prefix(ends);
+    let mut cookies = headers.get(header::COOKIE)?.as_bytes().split(|&byte| byte == b';');
+    cookies.find_map(|cookie| str::from_utf8(cookie).ok()?.trim().strip_prefix(&prefix))
+}
