@@ -15,7 +15,7 @@ pub const LETTER_WIDTH: f64 = 7.0;
 const LANE_HEIGHT: f64 = 10.0;
 const ROW_GAP: f64 = 26.0;
 const LEAST_COLUMN_GAP: f64 = 72.0;
-/// Between arrows that join the same two boxes.
+/// Between arrows that join the same two boxes, or that run opposite ways.
 const PARALLEL_GAP: f64 = 14.0;
 const MARGIN: f64 = 16.0;
 const SWEEPS: usize = 9;
@@ -72,7 +72,7 @@ impl Drawing {
         let height = spread_down(&columns, &mut places, MARGIN + headroom);
         let curve = |(index, route): (usize, &Route)| {
             let parallel = routes[..index].iter().filter(|earlier| earlier.stops == route.stops).count();
-            curve(route, &places, [0.0, PARALLEL_GAP, -PARALLEL_GAP][parallel % 3])
+            curve(route, &places, [0.0, PARALLEL_GAP, -PARALLEL_GAP][(parallel + usize::from(route.reversed)) % 3])
         };
         Self {
             corners: places[..widths.len()].iter().map(|place| (place.left, place.middle - BOX_HEIGHT / 2.0)).collect(),
