@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::amqp::wire::{AmqpError, Table};
@@ -173,7 +173,7 @@ pub struct Clients {
     count: AtomicU64,
     emptied: Notify,
     /// The channel behind each direct reply-to address.
-    reply_addresses: Mutex<HashMap<Box<[u8]>, Asker>>,
+    reply_addresses: RwLock<HashMap<Box<[u8]>, Asker>>,
     /// Bytes of publishes kept for clients that hung up while blocked.
     pub orphaned_bytes: AtomicU64,
     /// Bytes of bodies that are still arriving, and of uncommitted transactions.
@@ -248,14 +248,14 @@ impl Clients {
     }
 
     pub fn add_reply_address(&self, address: &[u8], client: Arc<Client>, channel: u16) {
-        self.reply_addresses.lock().insert(address.into(), (client, channel));
+        self.reply_addresses.write().insert(address.into(), (client, channel));
     }
 
     pub fn remove_reply_address(&self, address: &[u8]) {
-        self.reply_addresses.lock().remove(address);
+        self.reply_addresses.write().remove(address);
     }
 
     pub fn reply_address(&self, vhost: &str, address: &[u8]) -> Option<Asker> {
-        self.reply_addresses.lock().get(address).filter(|(client, _)| *client.profile.vhost == *vhost).cloned()
+        self.reply_addresses.read().get(address).filter(|(client, _)| *client.profile.vhost == *vhost).cloned()
     }
 }

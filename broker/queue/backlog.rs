@@ -55,16 +55,21 @@ totals! {
 struct Share {
     totals: Totals,
     due: Micros,
+    to_fetch: Micros,
 }
 
 impl Share {
     #[inline]
     fn of(block: &Block) -> Self {
-        if block.live == 0 { Self::none() } else { Self { totals: Totals::of(block), due: block.due } }
+        if block.live == 0 {
+            Self::none()
+        } else {
+            Self { totals: Totals::of(block), due: block.due, to_fetch: block.next_to_fetch() }
+        }
     }
 
     fn none() -> Self {
-        Self { totals: Totals::default(), due: NEVER }
+        Self { totals: Totals::default(), due: NEVER, to_fetch: NEVER }
     }
 }
 
@@ -74,6 +79,7 @@ struct Indexes {
     with_ready: BTreeSet<BlockId>,
     resident: BTreeSet<BlockId>,
     by_due: BTreeSet<(Micros, BlockId)>,
+    to_fetch: BTreeSet<(Micros, BlockId)>,
 }
 
 impl Indexes {
@@ -87,10 +93,14 @@ impl Indexes {
         };
         keep_listed(&mut self.with_ready, before.totals.ready, after.totals.ready);
         keep_listed(&mut self.resident, before.totals.memory, after.totals.memory);
-        if before.due != after.due {
-            self.by_due.remove(&(before.due, id));
-            self.by_due.extend((after.due != NEVER).then_some((after.due, id)));
-        }
+        let keep_ordered = |set: &mut BTreeSet<(Micros, BlockId)>, before: Micros, after: Micros| {
+            if before != after {
+                set.remove(&(before, id));
+                set.extend((after != NEVER).then_some((after, id)));
+            }
+        };
+        keep_ordered(&mut self.by_due, before.due, after.due);
+        keep_ordered(&mut self.to_fetch, before.to_fetch, after.to_fetch);
     }
 }
 
@@ -130,6 +140,12 @@ impl Backlog {
     /// The blocks that have a deadline, soonest first.
     pub fn by_due(&self) -> impl Iterator<Item = (Micros, BlockId)> {
         self.indexes.by_due.iter().copied()
+    }
+
+    /// The blocks on disk, by their earliest deadline that has not been prepared for.
+    #[inline]
+    pub fn to_fetch(&self) -> impl Iterator<Item = (Micros, BlockId)> {
+        self.indexes.to_fetch.iter().copied()
     }
 
     #[inline]

@@ -7,9 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashSet;
 
 use super::block::{Block, Contents};
+use super::state::{Chosen, Prepared};
 use super::{Guard, Queue};
 use crate::clock::Micros;
-use crate::store::{BlockId, Extent, Loaded, Message, Place, QueueImage, ReadError, Records, Run, SegmentId, Slot};
+use crate::store::{
+    BlockId, Extent, Loaded, Message, Part, Place, QueueImage, ReadError, Records, Run, SegmentId, Slot,
+};
 
 /// Messages of one block, readable outside the queue's lock.
 #[derive(Clone)]
@@ -118,15 +121,32 @@ impl Queue {
     /// Sweeps the blocks that are due.
     pub fn sweep_due(self: &Arc<Self>) -> io::Result<()> {
         let (horizon, due) = self.lock().due_blocks();
-        let mut blocks = Vec::with_capacity(due.len());
-        for (id, extent) in due {
-            let read = |extent: Extent| Ok((extent.place(), self.services.store.segments.read_directory(&extent)?));
-            blocks.push((id, self.unless_damaged(id, extent.map(read).transpose())?.flatten()));
-        }
-        if !blocks.is_empty() {
+        if !due.is_empty() {
+            let blocks = self.read_directories(due)?;
             self.lock().sweep(horizon, blocks);
         }
         Ok(())
+    }
+
+    /// Has the disk start on the messages whose deadlines are near.
+    pub fn fetch_near(self: &Arc<Self>) -> io::Result<()> {
+        let (horizon, near) = self.lock().near_blocks();
+        if !near.is_empty() {
+            let blocks = self.read_directories(near)?;
+            let planned = self.lock().plan_fetches(horizon, blocks);
+            planned.iter().for_each(|(extent, part)| self.services.store.segments.will_read(extent, part));
+        }
+        Ok(())
+    }
+
+    fn read_directories(self: &Arc<Self>, blocks: Chosen) -> io::Result<Prepared> {
+        let segments = &self.services.store.segments;
+        blocks.iter().flat_map(|(_, extent)| extent).for_each(|extent| segments.will_read(extent, &Part::Directory));
+        let read = |extent: Extent| Ok((extent.place(), segments.read_directory(&extent)?));
+        blocks
+            .into_iter()
+            .map(|(id, extent)| Ok((id, self.unless_damaged(id, extent.map(read).transpose())?.flatten())))
+            .collect()
     }
 
     /// Takes out of memory what the queue should not keep there. Returns false if the disk alarm stopped that.

@@ -64,6 +64,14 @@ impl Directory {
     }
 }
 
+impl Slot {
+    /// The offset and length of each part of the message.
+    pub(super) fn spans(&self) -> impl Iterator<Item = (u32, u32)> {
+        let large = (self.body_len as usize >= LARGE_BODY).then_some((self.large_offset, self.body_len));
+        [(self.start, self.end - self.start)].into_iter().chain(large)
+    }
+}
+
 impl Loaded {
     /// Reads `slots`, with one call of `read` for each stretch of neighbours.
     pub(super) fn read(slots: &[Slot], read: impl Fn(&mut [u8], u64) -> io::Result<()>) -> io::Result<Self> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::{Advice, FallocateFlags, OFlags};
 
 use super::OpenError;
 
@@ -29,6 +29,8 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Fills `buffer`, or fails with `UnexpectedEof`.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Starts bringing bytes into the system's cache, without waiting for them. It is only a hint.
+    fn will_read(&self, _offset: u64, _len: u64) {}
     /// Writes all of `parts`, back to back.
     fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()>;
     /// Grows the file to `size` with zeros, and reserves the space.
@@ -109,6 +111,10 @@ impl File for fs::File {
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.read_exact_at(buffer, offset)
+    }
+
+    fn will_read(&self, offset: u64, len: u64) {
+        _ = rustix::fs::fadvise(self, offset, len.try_into().ok(), Advice::WillNeed);
     }
 
     fn write_at(&self, parts: &[&[u8]], mut offset: u64) -> io::Result<()> {

@@ -24,7 +24,7 @@ pub use self::directory::{Directory, Loaded, Slot};
 use self::disk::Disk;
 pub use self::journal::{Journal, Position, SYNC_BUCKETS, SyncTimes};
 pub use self::records::{Body, Entry, Envelope, LARGE_BODY, Message, Records};
-pub use self::segments::{Extent, Place, ReadError, SegmentId, Segments};
+pub use self::segments::{Extent, Part, Place, ReadError, SegmentId, Segments};
 pub use self::volume::{FORMAT_VERSION, Volume};
 
 /// Present only between a clean stop and the next start. It says that the checkpoint knows every delivery.

@@ -83,6 +83,12 @@ fn name(id: SegmentId) -> String {
     format!("{PREFIX}{id}")
 }
 
+pub enum Part {
+    Directory,
+    Messages(Vec<Slot>),
+    Whole,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     /// Nothing of the block can be trusted. It has been reported and set aside.
@@ -224,6 +230,19 @@ impl Segments {
         Ok(())
     }
 
+    /// Has the system start reading part of a block, so that many reads are in flight at once and none is waited for.
+    pub fn will_read(&self, extent: &Extent, part: &Part) {
+        let Ok(file) = self.reader(extent.segment.id) else { return };
+        let hint = |offset: u32, len: u32| file.will_read(u64::from(extent.offset + offset), len.into());
+        match part {
+            Part::Directory => hint(0, extent.directory_len),
+            Part::Whole => hint(0, extent.len),
+            Part::Messages(slots) => {
+                slots.iter().flat_map(Slot::spans).for_each(|(at, len)| hint(extent.directory_len + at, len))
+            }
+        }
+    }
+
     pub fn read_directory(&self, extent: &Extent) -> Result<Directory, ReadError> {
         let mut bytes = vec![0; extent.directory_len as usize];
         self.reading(extent, |file| file.read_at(&mut bytes, extent.offset.into()))?;
@@ -264,7 +283,8 @@ impl Segments {
         if let Some(file) = self.readers.lock().get(&id) {
             return Ok(file.clone());
         }
-        let file = self.volume.open(&name(id))?;
+        // Descriptors may be what is lacking, and the next try can have these.
+        let file = self.volume.open(&name(id)).inspect_err(|_| self.readers.lock().clear())?;
         let mut readers = self.readers.lock();
         if readers.len() >= MOST_OPEN_FOR_READING {
             readers.extract_if(|_, _| true).next();

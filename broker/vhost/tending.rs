@@ -46,6 +46,7 @@ impl VHost {
             }
             Ok(None)
         });
+        attempt(Chore::Reading, &mut || queue.fetch_near().map(|()| None));
         attempt(Chore::Paging, &mut || Ok((!queue.page_out()?).then_some(FOR_ROOM)));
 
         if queue.lock().has_expired() {

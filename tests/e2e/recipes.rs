@@ -1,10 +1,11 @@
-//! Runs each recipe of the manual in a shell, and compares what it prints with what the manual says.
+//! Runs each recipe of the manual, and the README's, in a shell, and compares what it prints with what the manual says.
 
 use std::{env, path::Path, process::Command};
 
 use crate::harness::{Broker, CTL, run};
 
 const MANUAL: &str = include_str!("../../docs/recipes.md");
+const README: &str = include_str!("../../README.md");
 
 /// Each command in the `console` blocks of `recipe`, with the output shown under it.
 fn transcript(recipe: &str) -> Vec<(&str, String)> {
@@ -22,7 +23,7 @@ fn transcript(recipe: &str) -> Vec<(&str, String)> {
 #[test]
 fn every_recipe_prints_what_the_manual_shows() {
     let path = format!("{}:{}", Path::new(CTL).parent().unwrap().display(), env::var("PATH").unwrap());
-    let recipes: Vec<_> = MANUAL.split("\n## ").skip(1).map(transcript).collect();
+    let recipes: Vec<_> = MANUAL.split("\n## ").skip(1).chain([README]).map(transcript).collect();
     assert!(!recipes.is_empty() && recipes.iter().all(|steps| !steps.is_empty()));
     for steps in recipes {
         let broker = Broker::start();

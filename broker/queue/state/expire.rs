@@ -6,9 +6,9 @@
 
 use super::State;
 use crate::clock::{Micros, NEVER};
-use crate::queue::block::Contents;
+use crate::queue::block::{Block, Contents};
 use crate::queue::death::DeathReason;
-use crate::store::{BlockId, Directory, Extent, Place, Run, Slot};
+use crate::store::{BlockId, Directory, Extent, Part, Place, Run, Slot};
 
 /// Bounds the time for which a sweep holds the queue's lock, and a move its memory.
 const BLOCKS_AT_ONCE: usize = 32;
@@ -18,6 +18,14 @@ const MOVE_MESSAGES: u32 = 2048;
 const MOST_DEPARTING: u64 = 16 << 10;
 /// A queue whose deadlines are this far overdue slows its publishers.
 const MOST_LATENESS: Micros = 50_000;
+
+/// How long before their deadlines messages are asked of the disk, which may be slow to find so many at random.
+const FETCH_AHEAD: Micros = 5_000_000;
+
+/// Blocks to look at, with the extents of those whose directories that takes.
+pub type Chosen = Vec<(BlockId, Option<Extent>)>;
+/// The same blocks, with those directories and where they were read.
+pub type Prepared = Vec<(BlockId, Option<(Place, Directory)>)>;
 
 /// Taken messages to be dead-lettered or released.
 pub struct Departure {
@@ -37,6 +45,11 @@ impl Departure {
     pub fn may_be_repeated(&self, deadline: Micros) -> bool {
         self.recovered_at.is_some_and(|start| self.reason != DeathReason::Expired || deadline <= start)
     }
+}
+
+/// A directory, unless compaction has moved its block since it was read.
+fn current(block: &Block, read: Option<(Place, Directory)>) -> Option<Directory> {
+    read.filter(|(place, _)| block.extent().map(Extent::place) == Some(*place)).map(|(_, directory)| directory)
 }
 
 impl State {
@@ -66,35 +79,49 @@ impl State {
 
     /// Sweeps one block, if that takes no reading.
     pub(super) fn sweep_resident(&mut self, id: BlockId, horizon: Micros) -> bool {
-        self.sweep(horizon, [(id, None)]) > 0
+        self.sweep(horizon, vec![(id, None)]) > 0
     }
 
-    /// The next blocks to sweep, with the extents of those whose directories it takes, and the horizon to sweep
-    /// them to. That stops at the first block left out, so that messages leave in the order of their deadlines.
-    pub(in crate::queue) fn due_blocks(&self) -> (Micros, Vec<(BlockId, Option<Extent>)>) {
+    fn choose(&self, ids: Vec<BlockId>, horizon: Micros) -> Chosen {
+        let unknown = |id| self.backlog.get(id).filter(|block| block.known_until() <= horizon)?.extent().cloned();
+        ids.into_iter().map(|id| (id, unknown(id))).collect()
+    }
+
+    /// The next blocks whose deadlines are near, and how far ahead to fetch for them.
+    pub(in crate::queue) fn near_blocks(&self) -> (Micros, Chosen) {
+        let horizon = self.now + FETCH_AHEAD;
+        let near = self.backlog.to_fetch().take_while(|(deadline, _)| *deadline <= horizon);
+        (horizon, self.choose(near.take(BLOCKS_AT_ONCE).map(|(_, id)| id).collect(), horizon))
+    }
+
+    /// What to ask of the disk for these blocks. Messages that will only be dropped are never read.
+    pub(in crate::queue) fn plan_fetches(&mut self, horizon: Micros, blocks: Prepared) -> Vec<(Extent, Part)> {
+        let are_read = self.settings.dead_letter.is_some() || self.holds_delayed;
+        let plan = |(id, directory)| {
+            self.backlog.edit(id, |block| {
+                let part = block.plan_fetch(current(block, directory).as_ref(), horizon, horizon + FETCH_AHEAD);
+                block.extent().cloned().zip(part)
+            })?
+        };
+        blocks.into_iter().filter_map(plan).filter(|_| are_read).collect()
+    }
+
+    /// The next blocks to sweep, and the horizon to sweep them to. That stops at the first block left out, so that
+    /// messages leave in the order of their deadlines.
+    pub(in crate::queue) fn due_blocks(&self) -> (Micros, Chosen) {
         let is_due = |(due, _): &(Micros, BlockId)| *due <= self.now && self.departing_count < MOST_DEPARTING;
         let mut due = self.backlog.by_due().take_while(is_due);
-        let ids: Vec<_> = due.by_ref().take(BLOCKS_AT_ONCE).map(|(_, id)| id).collect();
+        let ids = due.by_ref().take(BLOCKS_AT_ONCE).map(|(_, id)| id).collect();
         let horizon = due.next().map_or(self.now, |(due, _)| due);
-        let unknown = |id| self.backlog.get(id).filter(|block| block.known_until() <= horizon)?.extent().cloned();
-        (horizon, ids.into_iter().map(|id| (id, unknown(id))).collect())
+        (horizon, self.choose(ids, horizon))
     }
 
-    /// Sweeps blocks, each with its directory and where that was read if it needs one. Returns how many it could.
-    pub(in crate::queue) fn sweep(
-        &mut self,
-        horizon: Micros,
-        blocks: impl IntoIterator<Item = (BlockId, Option<(Place, Directory)>)>,
-    ) -> usize {
+    /// Returns how many of the blocks it could sweep.
+    pub(in crate::queue) fn sweep(&mut self, horizon: Micros, blocks: Prepared) -> usize {
         let (mut expired, mut swept) = (Vec::new(), 0);
         for (id, directory) in blocks {
             self.backlog.edit(id, |block| {
-                // Compaction may have moved the block since.
-                if let Some((_, directory)) =
-                    directory.filter(|(place, _)| block.extent().map(Extent::place) == Some(*place))
-                {
-                    block.look_ahead(&directory, horizon);
-                }
+                current(block, directory).into_iter().for_each(|directory| block.look_ahead(&directory, horizon));
                 if horizon < block.known_until() {
                     block.sweep(id, horizon, &mut expired);
                     swept += 1;
@@ -158,10 +185,11 @@ impl State {
         !self.departing.is_empty()
     }
 
-    /// When there will next be something to sweep.
+    /// When there will next be something to sweep, or to fetch for a sweep.
     #[inline]
     pub(in crate::queue) fn next_sweep(&self) -> Micros {
-        if self.departing_count < MOST_DEPARTING { self.backlog.next_due() } else { NEVER }
+        let fetch = self.backlog.to_fetch().next().map_or(NEVER, |(deadline, _)| deadline.saturating_sub(FETCH_AHEAD));
+        if self.departing_count < MOST_DEPARTING { self.backlog.next_due().min(fetch) } else { fetch }
     }
 
     /// Whether messages come in faster than they can be expired or moved on.

@@ -13,7 +13,7 @@ use std::task::Waker;
 
 pub use self::arrive::Sender;
 pub use self::deliver::{Delivery, Fetched};
-pub use self::expire::Departure;
+pub use self::expire::{Chosen, Departure, Prepared};
 pub use self::recover::Recovered;
 pub use self::settle::{Disposition, Requeue};
 use super::Identity;

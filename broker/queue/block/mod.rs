@@ -3,19 +3,16 @@
 //! A message is *live* until it is settled. A live one is *ready*, *waiting* for a retry, or *taken*: by a
 //! consumer, or by a move to another queue. A block that nobody has touched needs no bitmaps.
 
+mod deadlines;
+mod stored;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::clock::{Micros, NEVER};
-use crate::store::{Arrival, BlockId, BlockImage, Directory, Entry, Extent, Fate, Mark, Place, Records, Run, Slot};
+use crate::store::{Arrival, BlockId, Entry, Extent, Fate, Mark, Records, Run, Slot};
 
 pub const MOST_MESSAGES: usize = 1024;
-
-/// Roughly what a message takes on disk besides its body.
-const OVERHEAD_BYTES: u32 = 64;
-
-/// How many deadlines ahead a block on disk looks, when its directory is read.
-const LOOK_AHEAD: usize = 32;
 
 /// The state of 64 messages.
 #[derive(Clone, Copy, Default)]
@@ -39,6 +36,8 @@ struct Detail {
     /// block on disk meets its next few deadlines without its directory being read again.
     slots: Vec<Slot>,
     slots_until: Micros,
+    /// The messages with deadlines before this have been asked of the disk ahead of time.
+    fetched_until: Micros,
 }
 
 #[derive(Default)]
@@ -231,14 +230,6 @@ impl Block {
         self.watch_deadlines(run);
     }
 
-    fn watch_deadlines(&mut self, run: Run) {
-        if self.has_deadlines {
-            // Without the records, have the block swept now, which finds its next deadline.
-            let soonest = |records: &Arc<Records>| run.indexes().map(|index| records.entries()[index].deadline).min();
-            self.due = self.due.min(self.records.as_ref().map_or(Some(0), soonest).unwrap_or(NEVER));
-        }
-    }
-
     pub fn mark(&self, index: usize) -> Option<&Mark> {
         self.marks().binary_search_by_key(&index, |mark| mark.index.into()).ok().map(|at| &self.marks()[at])
     }
@@ -249,95 +240,6 @@ impl Block {
         match marks.binary_search_by_key(&mark.index, |mark| mark.index) {
             Ok(at) => marks[at] = mark,
             Err(at) => marks.insert(at, mark),
-        }
-    }
-
-    /// Has a taken message, whose mark says so, wait until `retry_at`.
-    pub fn hold(&mut self, run: Run, retry_at: Micros) {
-        self.detail().waiting += 1;
-        self.due = self.due.min(retry_at);
-        self.watch_deadlines(run);
-    }
-
-    /// Makes ready each waiting message whose mark `is_over`.
-    fn wake(&mut self, block: BlockId, is_over: impl Fn(&Self, usize, Micros) -> bool) {
-        for at in 0..if self.waiting() > 0 { self.marks().len() } else { 0 } {
-            let Mark { index, fate, .. } = self.marks()[at];
-            if matches!(fate, Fate::RetryAt(time) if is_over(self, index.into(), time)) {
-                let detail = self.detail();
-                detail.marks[at].fate = Fate::Requeued;
-                detail.waiting -= 1;
-                self.restore(Run::single(block, index.into()), true);
-            }
-        }
-    }
-
-    fn slots(&self) -> &[Slot] {
-        self.detail.as_ref().map_or(&[], |detail| &detail.slots)
-    }
-
-    pub fn slot(&self, index: usize) -> Option<&Slot> {
-        self.slots().binary_search_by_key(&index, |slot| slot.index.into()).ok().map(|at| &self.slots()[at])
-    }
-
-    /// Every deadline before this is known without reading anything.
-    pub fn known_until(&self) -> Micros {
-        match &self.detail {
-            _ if self.records.is_some() || !self.has_deadlines => NEVER,
-            detail => detail.as_ref().map_or(0, |detail| detail.slots_until),
-        }
-    }
-
-    /// Learns from its directory the deadlines up to `horizon`, and the next few.
-    pub fn look_ahead(&mut self, directory: &Directory, horizon: Micros) {
-        let live: Vec<_> = (0..self.word_count()).map(|word| self.word(word).live).collect();
-        let is_live = |slot: &Slot| live[usize::from(slot.index) / 64] >> (slot.index % 64) & 1 == 1;
-        let deadlines = directory.slots().filter(is_live).map(|slot| slot.deadline);
-        let mut later: Vec<_> = deadlines.filter(|deadline| *deadline > horizon).collect();
-        let until = if later.len() > LOOK_AHEAD { *later.select_nth_unstable(LOOK_AHEAD).1 } else { NEVER };
-        let detail = self.detail();
-        detail.slots_until = detail.slots_until.max(until);
-        detail.slots = directory.slots().filter(|slot| slot.deadline < detail.slots_until && is_live(slot)).collect();
-    }
-
-    /// Ends the retry waits that are over, and takes the messages whose deadline is not after `horizon`, which must
-    /// be before [`Block::known_until`].
-    pub fn sweep(&mut self, block: BlockId, horizon: Micros, expired: &mut Vec<(Micros, BlockId, u16)>) {
-        self.wake(block, |this, index, retry_at| retry_at.min(this.deadline(index)) <= horizon);
-        let still_waiting = self.marks().iter().filter_map(|mark| match mark.fate {
-            Fate::RetryAt(time) => Some(time.min(self.deadline(mark.index.into()))),
-            _ => None,
-        });
-        let mut due = still_waiting.fold(self.known_until(), Micros::min);
-        let mut over = [0_u64; MOST_MESSAGES / 64];
-        let mut judge = |index: usize, deadline: Micros| {
-            if deadline > horizon {
-                due = due.min(deadline);
-            } else {
-                over[index / 64] |= 1 << (index % 64);
-                expired.push((deadline, block, index as u16));
-            }
-        };
-        match &self.records {
-            _ if !self.has_deadlines => {}
-            Some(records) => {
-                let ready = self.runs(block, |word| word.ready).flat_map(Run::indexes);
-                ready.for_each(|index| judge(index, records.entries()[index].deadline));
-            }
-            None => {
-                let is_ready = |slot: &&Slot| self.word((slot.index / 64) as u8).ready >> (slot.index % 64) & 1 == 1;
-                self.slots().iter().filter(is_ready).for_each(|slot| judge(slot.index.into(), slot.deadline));
-            }
-        }
-        self.due = due;
-        (0..).zip(over).filter(|(_, mask)| *mask != 0).for_each(|(word, mask)| self.take(Run { block, word, mask }));
-    }
-
-    /// A message's deadline, if it is before [`Block::known_until`].
-    fn deadline(&self, index: usize) -> Micros {
-        match &self.records {
-            Some(records) => records.entries()[index].deadline,
-            None => self.slot(index).map_or(NEVER, |slot| slot.deadline),
         }
     }
 
@@ -418,101 +320,5 @@ impl Block {
         if let Some(detail) = self.detail.as_mut().filter(|detail| !needs_sizes && !detail.sizes.is_empty()) {
             detail.sizes = Vec::new();
         }
-    }
-
-    fn weight(&self) -> u32 {
-        self.live_bytes.saturating_add(u32::from(self.live) * OVERHEAD_BYTES)
-    }
-
-    /// An estimate of how many bytes of its extent are still needed.
-    pub fn needed_on_disk(&self) -> u64 {
-        let len = self.extent.as_ref().map_or(0, |extent| u64::from(extent.place().len));
-        len.min(len * u64::from(self.weight()) / u64::from(self.stored_weight.max(1)))
-    }
-
-    pub fn set_extent(&mut self, extent: Extent) {
-        self.stored_weight = self.weight();
-        self.extent = Some(extent);
-    }
-
-    /// Notes that `records` have been written again, and returns the extent that the block had before.
-    pub fn relocate(&mut self, extent: Extent, records: &Records) -> Option<Extent> {
-        if !self.slots().is_empty() {
-            self.learn_sizes(records.entries());
-        }
-        if let Some(detail) = &mut self.detail {
-            (detail.slots, detail.slots_until) = Default::default();
-        }
-        let before = self.extent.take();
-        self.set_extent(extent);
-        before
-    }
-
-    pub fn load(&mut self, records: Arc<Records>) {
-        self.records = Some(records);
-        self.just_loaded = true;
-    }
-
-    /// Lets go of the records, if they are on disk.
-    pub fn evict(&mut self) -> Option<Arc<Records>> {
-        let records = self.records.take_if(|_| self.extent.is_some())?;
-        if self.taken() > 0 {
-            self.learn_sizes(records.entries());
-        }
-        Some(records)
-    }
-
-    /// The block as a restart must find it: its durable messages, all ready. `place` is blank until it is stored.
-    pub fn image(&self, id: BlockId) -> BlockImage {
-        let word = |n| self.word(n);
-        let words = (0..self.word_count()).map(word).map(|word| (word.durable, word.redelivered | !word.ready));
-        let is_durable = |mark: &&Mark| word((mark.index / 64) as u8).durable >> (mark.index % 64) & 1 == 1;
-        BlockImage {
-            id,
-            place: self.extent.as_ref().map_or_else(Place::default, Extent::place),
-            len: self.len,
-            body_bytes: self.durable_bytes,
-            born: self.born,
-            due: if self.has_deadlines && self.taken() > 0 { 0 } else { self.due },
-            redelivered: self.all_redelivered,
-            words: if self.detail.is_some() { words.collect() } else { Vec::new() },
-            marks: self.marks().iter().filter(is_durable).copied().collect(),
-        }
-    }
-
-    pub fn from_image(image: BlockImage, extent: Extent) -> Self {
-        let word = |&(live, redelivered): &(u64, u64)| Word { live, ready: live, durable: live, redelivered };
-        let words: Vec<_> = image.words.iter().map(word).collect();
-        let live =
-            if words.is_empty() { image.len } else { words.iter().map(|word| word.live.count_ones() as u16).sum() };
-        let mut block = Self {
-            detail: (!words.is_empty()).then(|| Box::new(Detail { words, marks: image.marks, ..Detail::default() })),
-            due: image.due,
-            born: image.born,
-            live_bytes: image.body_bytes,
-            ready_bytes: image.body_bytes,
-            durable_bytes: image.body_bytes,
-            len: image.len,
-            live,
-            ready: live,
-            durable: live,
-            all_redelivered: image.redelivered,
-            has_deadlines: image.due != NEVER,
-            ..Self::default()
-        };
-        block.set_extent(extent);
-        if live < image.len {
-            block.stored_weight = image.place.len;
-        }
-        block
-    }
-
-    pub fn has_been_through_a_crash(&self) -> bool {
-        self.all_redelivered
-    }
-
-    /// After a crash nothing says what was delivered, so everything may have been.
-    pub fn assume_delivered(&mut self) {
-        self.all_redelivered = true;
     }
 }

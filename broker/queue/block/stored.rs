@@ -1,0 +1,108 @@
+//! A block's way to the disk and back, by paging and by a checkpoint.
+
+use std::sync::Arc;
+
+use super::{Block, Detail, Word};
+use crate::clock::NEVER;
+use crate::store::{BlockId, BlockImage, Extent, Mark, Place, Records};
+
+/// Roughly what a message takes on disk besides its body.
+const OVERHEAD_BYTES: u32 = 64;
+
+impl Block {
+    fn weight(&self) -> u32 {
+        self.live_bytes.saturating_add(u32::from(self.live) * OVERHEAD_BYTES)
+    }
+
+    /// An estimate of how many bytes of its extent are still needed.
+    pub fn needed_on_disk(&self) -> u64 {
+        let len = self.extent.as_ref().map_or(0, |extent| u64::from(extent.place().len));
+        len.min(len * u64::from(self.weight()) / u64::from(self.stored_weight.max(1)))
+    }
+
+    pub fn set_extent(&mut self, extent: Extent) {
+        self.stored_weight = self.weight();
+        self.extent = Some(extent);
+    }
+
+    /// Notes that `records` have been written again, and returns the extent that the block had before.
+    pub fn relocate(&mut self, extent: Extent, records: &Records) -> Option<Extent> {
+        if !self.slots().is_empty() {
+            self.learn_sizes(records.entries());
+        }
+        if let Some(detail) = &mut self.detail {
+            (detail.slots, detail.slots_until, detail.fetched_until) = Default::default();
+        }
+        let before = self.extent.take();
+        self.set_extent(extent);
+        before
+    }
+
+    pub fn load(&mut self, records: Arc<Records>) {
+        self.records = Some(records);
+        self.just_loaded = true;
+    }
+
+    /// Lets go of the records, if they are on disk.
+    pub fn evict(&mut self) -> Option<Arc<Records>> {
+        let records = self.records.take_if(|_| self.extent.is_some())?;
+        if self.taken() > 0 {
+            self.learn_sizes(records.entries());
+        }
+        Some(records)
+    }
+
+    /// The block as a restart must find it: its durable messages, all ready. `place` is blank until it is stored.
+    pub fn image(&self, id: BlockId) -> BlockImage {
+        let word = |n| self.word(n);
+        let words = (0..self.word_count()).map(word).map(|word| (word.durable, word.redelivered | !word.ready));
+        let is_durable = |mark: &&Mark| word((mark.index / 64) as u8).durable >> (mark.index % 64) & 1 == 1;
+        BlockImage {
+            id,
+            place: self.extent.as_ref().map_or_else(Place::default, Extent::place),
+            len: self.len,
+            body_bytes: self.durable_bytes,
+            born: self.born,
+            due: if self.has_deadlines && self.taken() > 0 { 0 } else { self.due },
+            redelivered: self.all_redelivered,
+            words: if self.detail.is_some() { words.collect() } else { Vec::new() },
+            marks: self.marks().iter().filter(is_durable).copied().collect(),
+        }
+    }
+
+    pub fn from_image(image: BlockImage, extent: Extent) -> Self {
+        let word = |&(live, redelivered): &(u64, u64)| Word { live, ready: live, durable: live, redelivered };
+        let words: Vec<_> = image.words.iter().map(word).collect();
+        let live =
+            if words.is_empty() { image.len } else { words.iter().map(|word| word.live.count_ones() as u16).sum() };
+        let mut block = Self {
+            detail: (!words.is_empty()).then(|| Box::new(Detail { words, marks: image.marks, ..Detail::default() })),
+            due: image.due,
+            born: image.born,
+            live_bytes: image.body_bytes,
+            ready_bytes: image.body_bytes,
+            durable_bytes: image.body_bytes,
+            len: image.len,
+            live,
+            ready: live,
+            durable: live,
+            all_redelivered: image.redelivered,
+            has_deadlines: image.due != NEVER,
+            ..Self::default()
+        };
+        block.set_extent(extent);
+        if live < image.len {
+            block.stored_weight = image.place.len;
+        }
+        block
+    }
+
+    pub fn has_been_through_a_crash(&self) -> bool {
+        self.all_redelivered
+    }
+
+    /// After a crash nothing says what was delivered, so everything may have been.
+    pub fn assume_delivered(&mut self) {
+        self.all_redelivered = true;
+    }
+}
