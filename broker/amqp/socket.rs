@@ -49,10 +49,17 @@ pub async fn serve<T: Transport>(node: Arc<Node>, stream: T, ends: Ends) {
         tokio::task::yield_now().await;
     }
     let Task { mut stream, connection, .. } = task;
+    let client_hangs_up = connection.was_closed_by_client();
     drop(connection);
     let linger = async {
-        stream.shutdown().await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        // A client that asked to close takes a hang-up so soon after `close-ok` for an error.
+        if client_hangs_up {
+            stream.flush().await?
+        } else {
+            stream.shutdown().await?
+        }
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+        stream.shutdown().await
     };
     _ = tokio::time::timeout(LINGER, linger).await;
 }

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
-from amqp_helpers import Client, Wire, bodies, method, publish
+from amqp_helpers import QUIET, Client, Wire, bodies, method, publish
 from node import wait_for
 from pika import spec
 
@@ -23,6 +23,13 @@ def test_the_consistent_hash_exchange_keeps_each_key_on_one_queue(mq):
 
 def test_the_secret_can_be_updated(wire):
     wire.open().call(spec.Connection.UpdateSecret("guest", "renewal"), channel=0)
+
+
+def test_after_close_ok_it_is_the_client_that_hangs_up(wire):
+    wire.open().call(spec.Connection.Close(200, "", 0, 0), channel=0)
+    wire.socket.settimeout(QUIET)
+    with pytest.raises(TimeoutError):
+        wire.read()
 
 
 def test_a_client_that_stops_reading_and_then_vanishes_gives_back_its_messages(mq, wire):

@@ -45,6 +45,7 @@ pub struct Connection {
     deadline: Micros,
     input_ended: bool,
     output_lost: bool,
+    closed_by_client: bool,
 }
 
 impl Connection {
@@ -61,6 +62,7 @@ impl Connection {
             deadline,
             input_ended: false,
             output_lost: false,
+            closed_by_client: false,
         }
     }
 
@@ -106,6 +108,10 @@ impl Connection {
     /// Whether the connection is not being read because of an alarm, so that a hang-up must be noticed otherwise.
     pub fn is_blocked(&self) -> bool {
         matches!(&self.phase, Phase::Open(open) if open.is_blocked())
+    }
+
+    pub fn was_closed_by_client(&self) -> bool {
+        self.closed_by_client
     }
 
     pub fn is_finished(&self) -> bool {
@@ -229,6 +235,7 @@ impl Connection {
         match ending {
             Ending::Fault(Fault(error, method)) => self.close(&error, method, now),
             Ending::Requested => {
+                self.closed_by_client = true;
                 self.output.method(0, Method::ConnectionCloseOk);
                 self.enter(Phase::Closed, now);
             }
