@@ -17,6 +17,12 @@ use leveret::server::Server;
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
+/// jemalloc's options. Its defaults keep megabytes in arenas and thread caches that an idle broker has no use for.
+// SAFETY: jemalloc declares this symbol as a weak `const char *`, for programs to define, and the text ends in NUL.
+#[expect(unsafe_code, reason = "these options can be set only before the first allocation")]
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_OPTIONS: &u8 = &b"narenas_ratio:1,tcache_max:4096\0"[0];
+
 /// Leveret, a message broker that RabbitMQ's clients and scripts use unchanged.
 ///
 /// With no flags it listens on loopback, and `ctl` finds it from any folder. Flags beat the configuration file.

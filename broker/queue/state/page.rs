@@ -10,7 +10,7 @@ use crate::store::{BlockId, Extent, Records, Run};
 
 /// What a queue keeps in memory, in blocks, while its messages are about to leave, and while they are not.
 const BUSY_WINDOW: u64 = 256;
-const IDLE_WINDOW: u64 = 16;
+const IDLE_WINDOW: u64 = 8;
 /// How far beyond its window a queue gets before its publishers wait for paging.
 const MOST_UNPAGED: u64 = 64;
 const READ_AHEAD: usize = 4;
