@@ -126,7 +126,7 @@ impl World {
         }
         self.heal();
         let store = self.rig.engine.store();
-        assert_eq!(store.volume.damage_found(), 0, "a crash was taken for damage");
+        assert_eq!(store.volume.damage_found(), 0, "a crash was taken for damage: {:?}", self.disk.files());
         assert!(
             store.journal.end() >= promised,
             "the journal ends at {}, and was synced to {promised}",
@@ -141,13 +141,14 @@ impl World {
         self.heal();
         let engine = &self.rig.engine;
         engine.store().volume.measured(1 << 40, 0);
-        for _ in 0..3 {
+        // A retry may end in expiry, and that in a move. Moves pause whenever the journal is congested.
+        let is_moving = || engine.all_queues().iter().any(|queue| queue.stats().departing > 0);
+        for _ in (0..100).take_while(|round| *round < 3 || is_moving()) {
             engine.clock().advance(SETTLING_TIME - self.rig.now() % 1000);
             while self.rig.tend() {
                 engine.store().journal.flush().unwrap();
                 if engine.store().is_congested() {
                     self.upkeep.step(engine).unwrap();
-                    engine.clock().advance(5000);
                 }
             }
         }
@@ -179,7 +180,15 @@ impl World {
             assert!(FLOW.contains(&name) || order.is_sorted(), "{name} is out of order: {order:?}");
         }
         let lost: Vec<_> = model.copies.iter().filter(|(key, copy)| copy.is_alive() && !found.contains(key)).collect();
-        assert!(lost.is_empty(), "lost: {lost:?}");
+        let stats = || {
+            self.rig
+                .engine
+                .all_queues()
+                .iter()
+                .map(|queue| (queue.name().to_owned(), queue.stats()))
+                .collect::<Vec<_>>()
+        };
+        assert!(lost.is_empty(), "at {now}, with {:?}, these are lost: {lost:?}", stats());
         assert_eq!(self.rig.engine.store().volume.damage_found(), 0, "a crash was taken for damage");
     }
 

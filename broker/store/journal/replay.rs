@@ -115,7 +115,7 @@ impl Reader {
         synced: Position,
         apply: &mut impl FnMut(Position, &[u8]),
     ) -> io::Result<Position> {
-        let mut unproven_from = position;
+        let mut unproven_from = position.max(synced);
         while next_start.is_none_or(|next_start| position < next_start) {
             if let Some(record) = self.record_at(position)? {
                 if !record.payload.is_empty() {
@@ -149,11 +149,8 @@ impl Reader {
     /// failed sync the kernel may show pages that it no longer means to write.
     fn secure(&mut self, files: &Files, from: Position, to: Position) -> io::Result<()> {
         let (file, offset) = (self.file.clone(), self.generation.offset_of(from));
-        match file.write_at(&[self.bytes(offset, (to - from) as usize)?], offset) {
-            // A full copy-on-write file system refuses even this, and the broker must still start.
-            Err(error) if error.kind() != io::ErrorKind::StorageFull => Err(error),
-            _ => files.volume.sync(&name(self.number), &*file),
-        }
+        file.write_at(&[self.bytes(offset, (to - from) as usize)?], offset)?;
+        files.volume.sync(&name(self.number), &*file)
     }
 
     fn set_aside(&mut self, files: &Files, position: Position, consequence: &str) {
