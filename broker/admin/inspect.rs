@@ -9,7 +9,7 @@ use super::error::{invalid, stopping};
 use super::messages::{GATHERED_BYTES, unix_ms};
 use super::{Admin, ErrorKind, Message, Result};
 use crate::access::{Permission, ResourceKind};
-use crate::amqp::wire::{Properties, Resource};
+use crate::amqp::wire::{AmqpError, Properties, Resource};
 use crate::queue::death::{self, DeathReason};
 use crate::queue::{Page, Queue, Scan, Scanned};
 
@@ -83,6 +83,12 @@ impl Admin {
     fn holder(&self, vhost: &str, name: &str) -> Result<Arc<Queue>> {
         let (entered, resource) = (self.enter(vhost)?, Resource::exchange(name, vhost));
         entered.actor().may(Permission::Read, ResourceKind::Exchange, name)?;
+        if entered.actor().grant.is_some_and(|grant| grant.restricts_topics(name)) {
+            return Err(AmqpError::access_refused(format!(
+                "{resource} holds messages of topics that this user may not read"
+            ))
+            .into());
+        }
         let topology = entered.vhost.topology();
         let exchange = topology.router.exchange(name).ok_or_else(|| resource.not_found())?;
         exchange.holder().cloned().ok_or_else(|| invalid(format!("{resource} is not of type x-delayed-message")))
@@ -111,6 +117,7 @@ impl Admin {
 
     /// Drops the held messages that have this id, or with none all of them. Returns how many.
     pub async fn cancel_delayed(&self, vhost: &str, exchange: &str, message_id: Option<String>) -> Result<u64> {
+        self.enter(vhost)?.actor().may(Permission::Write, ResourceKind::Exchange, exchange)?;
         let holder = self.holder(vhost, exchange)?;
         let cancel = move |admin: &Self| {
             let count = match message_id {

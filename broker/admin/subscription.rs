@@ -153,7 +153,13 @@ impl Drop for Subscription {
         let why = if self.admin.phase() == Phase::Stopping { Requeue::Interrupted } else { Requeue::Failed };
         let mut state = self.queue.lock();
         state.remove_consumer(self.id);
-        self.unacknowledged.drain(..).for_each(|run| state.dispose(run, Some(self.id), Disposition::Requeue(why)));
+        // Only the oldest can have been the trouble. The rest were merely read ahead.
+        let mut at_fault = 1;
+        for run in self.unacknowledged.drain(..) {
+            let blamed = run.first(std::mem::take(&mut at_fault));
+            state.dispose(blamed, None, Disposition::Requeue(why));
+            state.dispose(run.with_mask(run.mask & !blamed.mask), None, Disposition::Requeue(Requeue::Interrupted));
+        }
         drop(state);
         if self.queue.spec.auto_delete && why == Requeue::Failed {
             self.vhost.retire_queue(&self.queue, |state| state.stats().consumers == 0);

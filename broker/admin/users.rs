@@ -103,6 +103,18 @@ impl Admin {
         self.change_user(name, &format!("has the limits {:?}", limits.by_name()), |user| user.limits = limits).await
     }
 
+    /// Leaves the other limits as they are.
+    pub async fn set_user_limit(&self, name: &str, limit: &str, value: i64) -> Result<()> {
+        let edited = |_| {
+            let mut user = User::clone(&*self.user(name)?);
+            let mut limits = user.limits.by_name();
+            limits.insert(limit.into(), value);
+            user.limits = UserLimits::from_names(&limits)?;
+            Ok(user)
+        };
+        self.put_user(name, &format!("has the limit {limit:?}: {value}"), edited).await.map(drop)
+    }
+
     async fn change_user(&self, name: &str, change: &str, edit: impl FnOnce(&mut User)) -> Result<()> {
         let edited = |_| {
             let mut user = User::clone(&*self.user(name)?);

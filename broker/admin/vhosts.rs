@@ -58,6 +58,16 @@ impl Admin {
             .map(drop)
     }
 
+    /// Leaves the other limits as they are.
+    pub async fn set_vhost_limit(&self, name: &str, limit: &str, value: i64) -> Result<()> {
+        let edit = |spec: &mut VHostSpec| {
+            let mut limits = spec.limits();
+            limits.insert(limit.into(), value);
+            spec.set_limits(&limits)
+        };
+        self.change_vhost(name, false, &format!("has the limit {limit:?}: {value}"), edit).await.map(drop)
+    }
+
     async fn change_vhost(
         &self,
         name: &str,

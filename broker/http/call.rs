@@ -101,12 +101,24 @@ pub struct Call {
 impl Site {
     /// Refuses a user who has proved who they are, but may not come in this way.
     pub fn admit(&self, user: &User, headers: &HeaderMap, ends: Ends) -> Result<()> {
-        let is_local = ends.peer.ip().is_loopback() && guard::names_local_host(headers);
+        let is_proxied =
+            ["forwarded", "x-forwarded-for", "x-real-ip"].into_iter().any(|name| headers.contains_key(name));
+        let is_local = ends.peer.ip().is_loopback() && guard::names_local_host(headers) && !is_proxied;
         if !is_local && self.admin.node().config.loopback_users.contains(&user.name) {
+            tracing::warn!(
+                "HTTP request from {} is refused: user '{}' can only log in via localhost",
+                ends.peer,
+                user.name
+            );
             return Err(Refusal::not_logged_in(format_args!("user '{}' can only log in via localhost", user.name)));
         }
-        Tag::Management.check(user)
+        check_tag(Tag::Management, user, ends)
     }
+}
+
+fn check_tag(tag: Tag, user: &User, ends: Ends) -> Result<()> {
+    tag.check(user)
+        .inspect_err(|_| tracing::warn!("HTTP request from {} is refused: user '{}' lacks a tag", ends.peer, user.name))
 }
 
 impl FromRequestParts<Arc<Site>> for Call {
@@ -120,7 +132,7 @@ impl FromRequestParts<Arc<Site>> for Call {
             .or_else(|| site.admin.log_in(parts.headers.get(header::AUTHORIZATION)?.as_bytes(), ends.peer.ip()));
         let user = user.ok_or_else(|| Refusal::not_logged_in("log in with a valid user name and password"))?;
         site.admit(&user, &parts.headers, ends)?;
-        parts.extensions.get::<Tag>().map(|tag| tag.check(&user)).transpose()?;
+        parts.extensions.get::<Tag>().map(|tag| check_tag(*tag, &user, ends)).transpose()?;
 
         let Path(names) = Path::from_request_parts(parts, site).await.map_err(Refusal::bad_request)?;
         let query = Query::parse(parts.uri.query().unwrap_or_default().as_bytes());

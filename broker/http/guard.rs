@@ -29,7 +29,10 @@ const FROM_CONSOLE: &str = "x-leveret-console";
 pub async fn protect(request: Request, next: Next) -> Response {
     let from_console = request.headers().contains_key(FROM_CONSOLE);
     let mut response = match !request.method().is_safe() && is_from_another_site(request.headers()) {
-        true => Refusal::new(StatusCode::FORBIDDEN, "a page of another site may not change anything").into_response(),
+        true => {
+            tracing::warn!("an HTTP {} is refused: it comes from a page of another site", request.method());
+            Refusal::new(StatusCode::FORBIDDEN, "a page of another site may not change anything").into_response()
+        }
         false => next.run(request).await,
     };
     if from_console && let Some(refusal) = response.extensions_mut().remove::<Refusal>() {

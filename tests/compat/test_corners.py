@@ -1,10 +1,12 @@
 """Rarer turns of the protocol: clients that vanish, time-outs, kinds of retry, and the life of a deduplication key."""
 
 import json
+import subprocess
 import time
 from contextlib import closing
 
 import pytest
+import requests
 from amqp_helpers import QUIET, Client, Wire, bodies, method, publish
 from node import wait_for
 from pika import spec
@@ -135,3 +137,39 @@ def test_a_shared_prefetch_serves_every_queue_of_the_channel(mq):
         seen += bodies(taken := holder.take(1))
         channel.basic_ack(taken[0].tag)
     assert len(seen) < 10
+
+
+@pytest.mark.beyond
+def test_a_move_pushes_nothing_out_of_a_bounded_queue(node, mq):
+    source, bounded = mq.queue("source"), mq.queue("bounded", max_length=2)
+    mq.publish(source, *"abc")
+    mq.publish(bounded, "there before")
+    done = node.ctl("move", source, bounded, code=None)
+    assert done.returncode != 0 and "is full" in done.stdout + done.stderr
+    assert (mq.bodies(bounded), mq.bodies(source)) == (["there before", "a"], ["b", "c"])
+
+
+@pytest.mark.beyond
+def test_what_ctl_consume_only_read_ahead_is_not_counted_against_its_limit(node, mq):
+    queue, dead = mq.with_dead_letters(delivery_limit=0)
+    mq.publish(queue, *"abc")
+    with open("/dev/full", "w") as full:
+        subprocess.run(node.ctl_command("consume", queue), stdout=full, timeout=20)
+    assert (mq.bodies(dead, 1), mq.bodies(queue, 2)) == (["a"], ["b", "c"])
+
+
+@pytest.mark.beyond
+def test_http_refuses_what_it_could_only_do_unsafely(node, mq, name):
+    def code(verb, path, body=None, user="guest", **headers):
+        url = f"{node.http}/api/{path}"
+        return requests.request(verb, url, json=body, auth=(user, "guest"), headers=headers, timeout=30).status_code
+
+    assert code("GET", "whoami", Forwarded="for=192.0.2.1") == 401
+    assert code("PUT", f"vhosts/{name('v')}", {"protected_from_deletion": True}) == 400
+    assert code("POST", "definitions/%2F", {"users": [], "vhosts": [{"name": "a"}, {"name": "b"}]}) == 400
+    later = mq.exchange("x-delayed-message", arguments={"x-delayed-type": "direct"})
+    reader = name("reader")
+    assert code("PUT", f"users/{reader}", {"password": "guest", "tags": "management"}) == 201
+    node.ctl("set_permissions", reader, "", "", ".*")
+    assert code("GET", f"exchanges/%2F/{later}/delayed", user=reader) == 200
+    assert code("DELETE", f"exchanges/%2F/{later}/delayed?all=true", user=reader) == 401

@@ -62,6 +62,10 @@ impl Plan {
         }
         if into.is_none() {
             planner.node_wide(&mut document)?;
+        } else if document.users.is_some() || document.vhosts.as_ref().is_some_and(|vhosts| vhosts.len() > 1) {
+            return Err(invalid(
+                "these are a whole broker's definitions, which cannot go into one vhost; name no vhost",
+            ));
         }
         let label = |one: &Parameter| format!("{} '{}'", one.component, one.name);
         planner.each("parameters", document.parameters, label, Planner::parameter)?;

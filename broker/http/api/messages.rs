@@ -197,7 +197,8 @@ pub async fn get(call: Call, payload: Payload) -> Reply {
         described["message_count"] = (*left).into();
         described
     };
-    call.read(move |_| ok(messages.iter().map(describe).collect())).await
+    // The messages may be gone from their queue, so this waits in no line.
+    call.admin.off_thread(move |_| Ok(ok(messages.iter().map(describe).collect()))).await?
 }
 
 pub async fn peek(call: Call) -> Reply {

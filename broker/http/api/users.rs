@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Limit, done, ok, removed, stored};
-use crate::access::User;
-use crate::admin::definitions::{PermissionsDefinition, TopicPermissionsDefinition};
+use crate::access::{User, UserLimits};
+use crate::admin::definitions::{Limits, PermissionsDefinition, TopicPermissionsDefinition};
 use crate::admin::{AdminError, ErrorKind, Password, lenient};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
@@ -43,8 +43,10 @@ pub async fn put(call: Call, payload: Payload) -> Reply {
         hashing_algorithm: Option<String>,
         #[serde(deserialize_with = "lenient::tags")]
         tags: Vec<String>,
+        limits: Option<Limits>,
     }
-    let Body { password, password_hash, hashing_algorithm, tags } = payload.json().await?;
+    let Body { password, password_hash, hashing_algorithm, tags, limits } = payload.json().await?;
+    let limits = limits.as_ref().map(UserLimits::from_names).transpose()?;
     let algorithm = hashing_algorithm.as_deref().filter(|name| !name.is_empty());
     let password = match (password.as_deref(), password_hash.as_deref()) {
         (None, None) => None,
@@ -58,7 +60,8 @@ pub async fn put(call: Call, payload: Payload) -> Reply {
     let make = |existing: Option<User>| {
         let password = password.or_else(|| Some(existing.as_ref()?.password.clone()));
         let password = password.ok_or_else(|| ErrorKind::Invalid.error("a new user needs a password or its hash"))?;
-        Ok(User { password, tags, ..existing.unwrap_or_default() })
+        let existing = existing.unwrap_or_default();
+        Ok(User { password, tags, limits: limits.unwrap_or(existing.limits), ..existing })
     };
     stored(call.admin.put_user(&call.names.user, &change, make).await?)
 }
@@ -86,9 +89,7 @@ pub async fn clear_limit(call: Call) -> Reply {
 }
 
 async fn change_limit(call: Call, Limit { value }: Limit) -> Reply {
-    let mut limits = call.admin.user(&call.names.user)?.limits.by_name();
-    limits.insert(call.names.name.clone(), value);
-    call.admin.set_user_limits(&call.names.user, &limits).await?;
+    call.admin.set_user_limit(&call.names.user, &call.names.name, value).await?;
     done()
 }
 

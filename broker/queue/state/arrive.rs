@@ -41,7 +41,10 @@ impl State {
         sender: Sender,
         mut refused: impl FnMut(usize, bool),
     ) {
-        if self.settings.deduplication.is_none() && self.settings.overflow == Overflow::DropHead {
+        // An operator's move pushes nothing out, whatever the queue does for publishers.
+        let limited = self.settings.max_length.or(self.settings.max_length_bytes).is_some();
+        let may_refuse = limited && (self.settings.overflow != Overflow::DropHead || sender == Sender::Operator);
+        if self.settings.deduplication.is_none() && !may_refuse {
             return self.append(messages, range);
         }
         for index in range {
@@ -50,7 +53,7 @@ impl State {
             let repeat = seen.is_some_and(|lasts| is_in_force(lasts, &self.backlog, self.now));
             if repeat && sender == Sender::Publisher && key.is_some_and(|(_, has_died)| !has_died) {
                 self.counters.duplicates += 1;
-            } else if self.refuses(messages.entries()[index].body_len) {
+            } else if may_refuse && self.is_full_for(messages.entries()[index].body_len) {
                 let dead_letter = self.settings.overflow == Overflow::RejectPublishDlx && sender != Sender::Operator;
                 if dead_letter {
                     let (block, at) = self.append_one(messages, index);
@@ -88,12 +91,10 @@ impl State {
         }
     }
 
-    fn refuses(&mut self, body_len: u32) -> bool {
-        let is_full =
-            |state: &Self| state.settings.overflow != Overflow::DropHead && state.exceeds_length(1, body_len.into());
-        is_full(self) && {
+    fn is_full_for(&mut self, body_len: u32) -> bool {
+        self.exceeds_length(1, body_len.into()) && {
             self.dispatch();
-            is_full(self)
+            self.exceeds_length(1, body_len.into())
         }
     }
 
