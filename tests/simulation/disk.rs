@@ -234,8 +234,9 @@ impl File for Handle {
         let state = &mut *self.disk.0.lock();
         let was_dead = state.is_dead();
         let (outcome, bytes, mut offset) = (state.call(), parts.concat(), offset as usize);
-        // A write that fails, or that the process dies in, may have been done in part.
-        let mut rest = &bytes[..if outcome.is_ok() { bytes.len() } else { state.random.usize(..=bytes.len()) }];
+        // A write that fails, or that the process dies in, may have been done in part: in whole sectors, if unbuffered.
+        let done = if outcome.is_ok() { bytes.len() } else { state.random.usize(..=bytes.len()) };
+        let mut rest = &bytes[..if self.unbuffered { done - done % SECTOR } else { done }];
         while !rest.is_empty() && !was_dead {
             let sector = rest.split_off(..rest.len().min(SECTOR - offset % SECTOR)).unwrap();
             state.write(self.inode, Write::Sector(offset, sector.to_vec()));

@@ -26,10 +26,11 @@ fn fails(seed: u64, dropped_sync: Option<&'static str>) -> bool {
 #[test]
 fn no_crash_or_disk_fault_breaks_a_promise() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    let first_failure = |offset| seeds().skip(offset).step_by(threads).find(|seed| fails(*seed, None));
+    let failures =
+        |offset| Vec::from_iter(seeds().skip(offset).step_by(threads).filter(|seed| fails(*seed, None)).take(5));
     let failed: Vec<_> = thread::scope(|scope| {
-        let running: Vec<_> = (0..threads).map(|offset| scope.spawn(move || first_failure(offset))).collect();
-        running.into_iter().filter_map(|thread| thread.join().unwrap()).collect()
+        let running: Vec<_> = (0..threads).map(|offset| scope.spawn(move || failures(offset))).collect();
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     assert!(failed.is_empty(), "seeds {failed:?} fail");
 }

@@ -36,14 +36,13 @@ pub struct Departure {
     pub contents: Contents,
     /// Where to read just these messages, if their block is on disk and that is known.
     pub slots: Option<Vec<Slot>>,
-    /// When the broker started, if the messages have been through a crash.
-    recovered_at: Option<Micros>,
+    /// Messages with a deadline up to this may have left once already, in a move that a crash undid.
+    repeated_through: Option<Micros>,
 }
 
 impl Departure {
-    /// Whether a message with this deadline may have left once already, in a move that a crash undid.
     pub fn may_be_repeated(&self, deadline: Micros) -> bool {
-        self.recovered_at.is_some_and(|start| self.reason != DeathReason::Expired || deadline <= start)
+        self.repeated_through.is_some_and(|through| deadline <= through)
     }
 }
 
@@ -154,7 +153,9 @@ impl State {
             (bytes, messages) = (bytes + u64::from(block.bytes_of(run)), messages + run.count());
             reads +=
                 usize::from(block.records().is_none() && batch.last().is_none_or(|last| last.run.block != run.block));
-            let recovered_at = block.has_been_through_a_crash().then_some(self.started);
+            // A delayed message leaves only when it is due. Any other may have been rejected at any time.
+            let through = if self.holds_delayed { self.started } else { NEVER };
+            let repeated_through = block.has_been_through_a_crash().then_some(through);
             let slots =
                 run.indexes().map(|index| block.slot(index).copied().filter(|_| block.records().is_none())).collect();
             batch.push(Departure {
@@ -163,7 +164,7 @@ impl State {
                 reason,
                 durable: word.durable,
                 contents: block.contents(),
-                recovered_at,
+                repeated_through,
             });
         }
         batch
