@@ -49,6 +49,7 @@ impl VHost {
 
     /// Deletes a queue of the broker's own accord, if it is still there and `is_due` holds under its lock.
     pub fn retire_queue(&self, queue: &Arc<Queue>, is_due: impl FnOnce(&State) -> bool) {
+        self.finish_departures(queue);
         if let Ok(mut editor) = self.edit() {
             let mut state = queue.lock();
             if !state.is_deleted() && is_due(&state) {
@@ -169,6 +170,10 @@ impl Editor<'_> {
         actor: Actor,
     ) -> Result<Option<u64>, AmqpError> {
         actor.may(Permission::Configure, ResourceKind::Queue, name)?;
+        if let Some(queue) = self.topology.router.queue(name).filter(|queue| queue.stats().departing > 0).cloned() {
+            self.store();
+            RwLockWriteGuard::unlocked(&mut self.topology, || self.vhost.finish_departures(&queue));
+        }
         let Some(queue) = self.topology.router.queue(name).cloned() else {
             self.durable = true;
             return Ok(None);

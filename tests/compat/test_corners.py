@@ -173,3 +173,16 @@ def test_http_refuses_what_it_could_only_do_unsafely(node, mq, name):
     node.ctl("set_permissions", reader, "", "", ".*")
     assert code("GET", f"exchanges/%2F/{later}/delayed", user=reader) == 200
     assert code("DELETE", f"exchanges/%2F/{later}/delayed?all=true", user=reader) == 401
+
+
+@pytest.mark.beyond
+def test_a_rejection_just_before_its_queue_is_deleted_still_makes_a_dead_letter(mq, wire):
+    wire.open()
+    for _ in range(20):
+        queue, dead = mq.with_dead_letters()
+        mq.publish(queue, "m")
+        tag = wire.call(spec.Basic.Get(queue=queue)).delivery_tag
+        wire.content()
+        wire.send(method(1, spec.Basic.Reject(tag, requeue=False)), method(1, spec.Queue.Delete(queue=queue)))
+        wire.expect(spec.Queue.DeleteOk)
+    assert mq.bodies(dead, 20) == ["m"] * 20
