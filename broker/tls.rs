@@ -27,7 +27,7 @@ const CIPHERS: [(&str, CipherSuite); 9] = [
     ("ECDHE-RSA-CHACHA20-POLY1305", CipherSuite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256),
 ];
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
+#[expect(deprecated, reason = "only for its lack of post-quantum key exchange; it is far smaller than aws-lc")]
 pub fn provider() -> CryptoProvider {
     ring::default_provider()
 }
@@ -70,7 +70,7 @@ impl Default for TlsSettings {
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
-    #[error("a TLS listener needs a certificate; set ssl_options.certfile and ssl_options.keyfile")]
+    #[error("a TLS listener needs a certificate; set ssl_options.certfile, or management.ssl.certfile for HTTPS alone")]
     NoCertificate,
     #[error("verify_peer needs the authorities that sign clients' certificates; set cacertfile")]
     NoAuthorities,
@@ -88,7 +88,7 @@ impl TlsSettings {
         let certificate = self.certificate.as_deref().ok_or(TlsError::NoCertificate)?;
         let chain = certificates(certificate)?;
         let key = self.key.as_deref().unwrap_or(certificate);
-        let key = PrivateKeyDer::from_pem_file(key).map_err(unreadable("an unencrypted private key", key))?;
+        let key = read(key, "an unencrypted private key", PrivateKeyDer::from_pem_slice)?;
 
         let mut provider = provider();
         let suites = chosen(&CIPHERS, &self.ciphers);
@@ -120,13 +120,15 @@ fn chosen<T: Copy>(all: &[(&str, T)], names: &BTreeSet<String>) -> Vec<T> {
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let read = || {
-        let found: Vec<_> = CertificateDer::pem_file_iter(file)?.collect::<Result<_, _>>()?;
+    read(file, "a certificate", |text| {
+        let found: Vec<_> = CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>()?;
         if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) }
-    };
-    read().map_err(unreadable("a certificate", file))
+    })
 }
 
-fn unreadable(what: &'static str, file: &Path) -> impl FnOnce(pem::Error) -> TlsError {
-    move |source| TlsError::Unreadable { what, file: file.into(), source }
+fn read<T>(file: &Path, what: &'static str, parse: fn(&[u8]) -> Result<T, pem::Error>) -> Result<T, TlsError> {
+    // A byte-order mark would hide the file's first item from the parser.
+    let parse = |text: Vec<u8>| parse(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
+    let parsed = std::fs::read(file).map_err(pem::Error::Io).and_then(parse);
+    parsed.map_err(|source| TlsError::Unreadable { what, file: file.into(), source })
 }

@@ -103,15 +103,15 @@ pub static KEYS: &[Key] = &[
     key("ssl_options.cacertfile", |c, v| set(&mut c.tls.authorities, v.path().map(Some)), |c| path(&c.tls.authorities)),
     key("ssl_options.verify", |c, v| v.verify(&mut c.tls), |c| verify(&c.tls)),
     key("ssl_options.fail_if_no_peer_cert", |c, v| set(&mut c.tls.require_peer, boolean(v.text)), |c| c.tls.require_peer.to_string()),
-    key("ssl_options.versions.*", |c, v| v.version(&mut c.tls), |c| list(&c.tls.versions)),
-    key("ssl_options.ciphers.*", |c, v| v.cipher(&mut c.tls), |c| list(&c.tls.ciphers)),
+    key("ssl_options.versions.*", |c, v| v.version(&mut c.tls), |c| list_or_all(&c.tls.versions)),
+    key("ssl_options.ciphers.*", |c, v| v.cipher(&mut c.tls), |c| list_or_all(&c.tls.ciphers)),
     key("management.ssl.certfile", |c, v| set(&mut c.https_tls.certificate, v.path().map(Some)), |c| path(&c.https_tls.certificate)),
     key("management.ssl.keyfile", |c, v| set(&mut c.https_tls.key, v.path().map(Some)), |c| path(&c.https_tls.key)),
     key("management.ssl.cacertfile", |c, v| set(&mut c.https_tls.authorities, v.path().map(Some)), |c| path(&c.https_tls.authorities)),
     key("management.ssl.verify", |c, v| v.verify(&mut c.https_tls), |c| verify(&c.https_tls)),
     key("management.ssl.fail_if_no_peer_cert", |c, v| set(&mut c.https_tls.require_peer, boolean(v.text)), |c| c.https_tls.require_peer.to_string()),
-    key("management.ssl.versions.*", |c, v| v.version(&mut c.https_tls), |c| list(&c.https_tls.versions)),
-    key("management.ssl.ciphers.*", |c, v| v.cipher(&mut c.https_tls), |c| list(&c.https_tls.ciphers)),
+    key("management.ssl.versions.*", |c, v| v.version(&mut c.https_tls), |c| list_or_all(&c.https_tls.versions)),
+    key("management.ssl.ciphers.*", |c, v| v.cipher(&mut c.https_tls), |c| list_or_all(&c.https_tls.ciphers)),
 
     key("heartbeat", |c, v| set(&mut c.heartbeat, integer(v.text, 0..=u16::MAX)), |c| c.heartbeat.to_string()),
     key("frame_max", |c, v| set(&mut c.frame_max, v.size(4096, 128 << 20).map(|n| n as u32)), |c| c.frame_max.to_string()),
@@ -120,7 +120,7 @@ pub static KEYS: &[Key] = &[
     key("handshake_timeout", |c, v| set(&mut c.handshake_timeout, duration(v.text)), |c| c.handshake_timeout.as_millis().to_string()),
     key("connection_max", |c, v| set(&mut c.max_connections, v.limit()), |c| maybe(&c.max_connections))
         .or(&["ranch_connection_max"]),
-    key("consumer_max_per_channel", |c, v| set(&mut c.consumer_max_per_channel, v.limit().map(|n| n.unwrap_or(usize::MAX))), |c| c.consumer_max_per_channel.to_string()),
+    key("consumer_max_per_channel", |c, v| set(&mut c.consumer_max_per_channel, v.limit().map(|n| n.unwrap_or(usize::MAX))), |c| maybe(&Some(c.consumer_max_per_channel).filter(|&n| n < usize::MAX))),
     key("consumer_timeout", |c, v| set(&mut c.consumer_timeout, optional(v.text, duration)), |c| maybe(&c.consumer_timeout.map(|t| t.as_millis()))),
     key("default_queue_type", |c, v| set(&mut c.default_queue_type, v.queue_type()), |c| c.default_queue_type.to_string()),
 
@@ -188,6 +188,9 @@ impl Value<'_> {
     }
 
     fn path(&self) -> Result<PathBuf, String> {
+        if Path::new(self.text).starts_with("~") {
+            return Err("only a shell expands ~; write the full path".into());
+        }
         Ok(self.folder.join(self.name()?))
     }
 
@@ -301,6 +304,10 @@ fn path(value: &Option<PathBuf>) -> String {
 fn list(items: impl IntoIterator<Item: Display>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { none() } else { items.join(", ") }
+}
+
+fn list_or_all(names: &BTreeSet<String>) -> String {
+    if names.is_empty() { "all".into() } else { list(names) }
 }
 
 fn verify(tls: &TlsSettings) -> String {

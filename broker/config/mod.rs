@@ -202,7 +202,9 @@ impl Config {
     pub fn parse(file: &Path, text: &str) -> Result<(Self, Vec<Problem>), Problem> {
         let problem = |line, message| Problem { file: file.into(), line: Some(line), message };
         let about = |entry: &Entry, message| problem(entry.line, format!("{}: {message}", entry.key.escape_debug()));
-        let entries = Syntax::of(file).entries(text).map_err(|(line, message)| problem(line, message))?;
+        let mut entries = Syntax::of(file).entries(text).map_err(|(line, message)| problem(line, message))?;
+        // Ports go last, so that one that is `none` closes its listener wherever the address stands.
+        entries.sort_by_key(|entry| entry.key.ends_with(".port"));
 
         let mut config = Self::default();
         if entries.iter().any(|entry| entry.key.starts_with("listeners.tcp")) {
@@ -217,6 +219,13 @@ impl Config {
             let warning = warning.or(is_quoted.then(|| "the double quotes are taken as part of the value".into()));
             warnings.extend(warning.filter(|_| warned.insert(&entry.key)).map(|message| about(entry, message)));
         }
+        for (key, tls) in [("ssl_options", &config.tls), ("management.ssl", &config.https_tls)] {
+            let demand = entries.iter().find(|entry| entry.key.strip_suffix(".fail_if_no_peer_cert") == Some(key));
+            if let Some(entry) = demand.filter(|_| tls.require_peer && !tls.verify_peer) {
+                warnings.push(about(entry, format!("no certificate is asked for without {key}.verify = verify_peer")));
+            }
+        }
+        warnings.sort_by_key(|warning| warning.line);
         Ok((config, warnings))
     }
 

@@ -80,6 +80,27 @@ fn an_absolute_limit_wins_in_either_order() {
 }
 
 #[test]
+fn a_port_of_none_closes_http_in_either_order() {
+    let lines = ["management.tcp.port = none", "management.tcp.ip = 0.0.0.0"];
+    for text in [lines.join("\n"), format!("{}\n{}", lines[1], lines[0])] {
+        assert_eq!(conf(&text).0.listeners.http, None);
+    }
+}
+
+#[test]
+fn a_demand_for_certificates_that_nothing_verifies_gets_a_warning() {
+    let demand = "ssl_options.fail_if_no_peer_cert = true";
+    assert!(conf(demand).1[0].message.contains("ssl_options.verify = verify_peer"));
+    assert_eq!(conf(&format!("{demand}\nssl_options.verify = verify_peer")).1, []);
+    assert_eq!(conf("ssl_options.fail_if_no_peer_cert = false").1, []);
+}
+
+#[test]
+fn a_time_means_the_same_in_any_letter_case() {
+    assert_eq!(["5m", "5M", "300S"].map(|text| values::duration(text).unwrap().as_secs()), [300; 3]);
+}
+
+#[test]
 fn errors_name_file_line_and_key() {
     for (file, text, start) in [
         ("a.conf", "\nheartbeat = soon", "a.conf:2: heartbeat: \"soon\" is not a whole number"),
@@ -94,6 +115,7 @@ fn errors_name_file_line_and_key() {
         ("a.conf", "control.tcp = 0.0.0.0:1", "a.conf:1: control.tcp: passwords would cross"),
         ("a.conf", "default_pass = 'secret", "a.conf:1: default_pass: the quote is not closed"),
         ("a.conf", "default_pass = $(LEVERET_UNSET)", "a.conf:1: default_pass: the environment variable"),
+        ("a.toml", "data_dir = '~/mq'", "a.toml:1: data_dir: only a shell expands ~"),
         ("a.conf", "heartbeat 5", "a.conf:1: expected `key = value`"),
         ("a.toml", "\n\nheartbeat = ", "a.toml:3: "),
     ] {

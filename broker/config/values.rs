@@ -55,7 +55,9 @@ pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
 /// A bare number of milliseconds, or a number and a unit. Never zero, and at most a year.
 pub fn duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(366 * 86_400);
-    let value = text.parse().map(Duration::from_millis).ok().or_else(|| humantime::parse_duration(text).ok());
+    // To humantime a capital M is a month.
+    let with_unit = || humantime::parse_duration(&text.to_lowercase()).ok();
+    let value = text.parse().map(Duration::from_millis).ok().or_else(with_unit);
     value.filter(|value| !value.is_zero() && *value <= YEAR).ok_or_else(|| {
         format!("{text:?} is not a time from 1ms to a year; write milliseconds, or a number and a unit such as 30m")
     })
