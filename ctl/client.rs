@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use leveret::control::{
     endpoint::Endpoint,
     proto::{
-        access_client::AccessClient, messages_client::MessagesClient, node_client::NodeClient,
+        Empty, access_client::AccessClient, messages_client::MessagesClient, node_client::NodeClient,
         topology_client::TopologyClient,
     },
 };
@@ -60,24 +60,42 @@ impl Dialer {
 
     /// Fails with [`Exit::Unavailable`] if no broker answers.
     pub async fn connect(&self) -> Result<Client> {
+        self.find().await?.ok_or_else(|| {
+            let places = self.candidates.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(" or ");
+            let message = format!("no broker is listening on {places}; start `broker`, or name one with -n");
+            Error::new(Exit::Unavailable, message)
+        })
+    }
+
+    /// `None` only if it is certain that nothing listens.
+    pub async fn find(&self) -> Result<Option<Client>> {
         for endpoint in &self.candidates {
             let dialled = match endpoint {
                 Endpoint::Socket(path) => dial_socket(path).await?,
-                Endpoint::Tcp { .. } => Some((self.dial_tcp(endpoint).await?, None)),
+                Endpoint::Tcp { .. } => self.dial_tcp(endpoint).await?.map(|channel| (channel, None)),
             };
-            if let Some((channel, broker_pid)) = dialled {
-                return Ok(Client { transport: InterceptedService::new(channel, self.login.clone()), broker_pid });
+            let Some((channel, broker_pid)) = dialled else { continue };
+            let client = Client { transport: InterceptedService::new(channel, self.login.clone()), broker_pid };
+            if let Endpoint::Tcp { .. } = endpoint {
+                self.greet(&client, endpoint).await?;
             }
+            return Ok(Some(client));
         }
-        let places: Vec<_> = self.candidates.iter().map(Endpoint::to_string).collect();
-        let places = places.join(" or ");
-        Err(Error::new(
-            Exit::Unavailable,
-            format!("no broker is listening on {places}; start `broker`, or name one with -n"),
-        ))
+        Ok(None)
     }
 
-    async fn dial_tcp(&self, endpoint: &Endpoint) -> Result<Channel> {
+    /// A broker that wants TLS, or a client certificate, shows it only by hanging up on the first call.
+    async fn greet(&self, client: &Client, endpoint: &Endpoint) -> Result {
+        let Err(status) = client.node().ping(Empty {}).await else { return Ok(()) };
+        let Some(cause) = std::error::Error::source(&status) else { return Err(status.into()) };
+        let hint = match self.tls {
+            Some(_) => "if it demands a client certificate, give one that it trusts with --tls-cert",
+            None => "if that port speaks TLS, add --tls or --tls-ca",
+        };
+        Err(Error::new(Exit::Unavailable, format!("{endpoint} did not answer ({}); {hint}", root_cause(cause))))
+    }
+
+    async fn dial_tcp(&self, endpoint: &Endpoint) -> Result<Option<Channel>> {
         let unreachable = |error| unreachable(endpoint, &error);
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let mut target = transport::Endpoint::from_shared(format!("{scheme}://{endpoint}")).map_err(unreachable)?;
@@ -86,12 +104,16 @@ impl Dialer {
                 Error::new(Exit::Data, format!("cannot use the TLS certificates: {}", root_cause(&error)))
             })?;
         }
-        target.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(unreachable)
+        let kind = |error: &transport::Error| root_cause(error).downcast_ref().map(io::Error::kind);
+        match target.connect_timeout(CONNECT_TIMEOUT).connect().await {
+            Err(error) if kind(&error) == Some(ErrorKind::ConnectionRefused) => Ok(None),
+            dialled => dialled.map(Some).map_err(unreachable),
+        }
     }
 }
 
 /// The channel and the process behind the socket, or `None` if nothing listens on it.
-async fn dial_socket(path: &Path) -> Result<Option<(Channel, Option<i32>)>> {
+async fn dial_socket(path: &Path) -> Result<Option<(Channel, Option<u32>)>> {
     let stream = match UnixStream::connect(path).await {
         Ok(stream) => stream,
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => return Ok(None),
@@ -103,7 +125,7 @@ async fn dial_socket(path: &Path) -> Result<Option<(Channel, Option<i32>)>> {
         Err(error) => return Err(unreachable(&path.display(), &error)),
     };
     // A process in another namespace shows as 0.
-    let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()).filter(|&pid| pid > 0);
+    let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()).map(i32::cast_unsigned).filter(|&pid| pid > 0);
     let mut stream = Some(TokioIo::new(stream));
     let connector =
         tower::service_fn(move |_| future::ready(stream.take().ok_or_else(|| io::Error::other("it hung up"))));
@@ -111,7 +133,7 @@ async fn dial_socket(path: &Path) -> Result<Option<(Channel, Option<i32>)>> {
     Ok(Some((channel.map_err(|error| unreachable(&path.display(), &error))?, pid)))
 }
 
-fn unreachable(place: &dyn std::fmt::Display, error: &dyn std::error::Error) -> Error {
+fn unreachable(place: &dyn std::fmt::Display, error: &(dyn std::error::Error + 'static)) -> Error {
     Error::new(Exit::Unavailable, format!("cannot reach a broker at {place}: {}", root_cause(error)))
 }
 
@@ -120,15 +142,16 @@ fn tls(remote: &Remote, host: &str) -> Result<Option<ClientTlsConfig>> {
     if loopback && !remote.tls && remote.tls_ca.is_none() && remote.tls_cert.is_none() && remote.tls_key.is_none() {
         return Ok(None);
     }
+    let read = |path: &Path| input::pem(path).map_err(|error| Error::reading(path, &error));
     let config = ClientTlsConfig::new().domain_name(host);
     let config = match &remote.tls_ca {
-        Some(path) => config.ca_certificate(Certificate::from_pem(input::file(path)?)),
+        Some(path) => config.ca_certificate(Certificate::from_pem(read(path)?)),
         None => config.with_native_roots(),
     };
     match (&remote.tls_cert, &remote.tls_key) {
         (Some(certificate), key) => {
-            let key = input::file(key.as_ref().unwrap_or(certificate))?;
-            Ok(Some(config.identity(Identity::from_pem(input::file(certificate)?, key))))
+            let key = read(key.as_ref().unwrap_or(certificate))?;
+            Ok(Some(config.identity(Identity::from_pem(read(certificate)?, key))))
         }
         (None, Some(_)) => Err(Error::new(Exit::Usage, "--tls-key needs --tls-cert")),
         (None, None) => Ok(Some(config)),
@@ -170,7 +193,7 @@ impl Interceptor for Login {
 pub struct Client {
     transport: Transport,
     /// The broker's process as this one sees it, when they share a machine.
-    pub broker_pid: Option<i32>,
+    pub broker_pid: Option<u32>,
 }
 
 impl Client {

@@ -93,8 +93,6 @@ impl From<Exit> for ExitCode {
 }
 
 /// The innermost error. The layers around it say only "transport error".
-pub fn root_cause(error: &dyn std::error::Error) -> String {
-    iter::successors(error.source(), |error| error.source())
-        .last()
-        .map_or_else(|| error.to_string(), ToString::to_string)
+pub fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    iter::successors(error.source(), |error| error.source()).last().unwrap_or(error)
 }

@@ -1,7 +1,5 @@
 //! AMQP tables, as typed on a command line and as printed.
 
-use std::time::Duration;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use leveret::control::proto::{Array, Field, Table, Value, value::Kind};
 use serde_json::{Value as Json, json};
@@ -30,12 +28,6 @@ pub fn parse(text: &str) -> Result<Field, &'static str> {
         Err(_) => from_json(value.into()),
     };
     Ok(Field { name, value: Some(value) })
-}
-
-/// Parses a duration such as `5s` or `1h30m` into milliseconds.
-pub fn parse_millis(text: &str) -> Result<i64, String> {
-    let duration: Duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    i64::try_from(duration.as_nanos().div_ceil(1_000_000)).map_err(|_| "that is too long".into())
 }
 
 fn from_json(json: Json) -> Value {
@@ -161,11 +153,5 @@ mod tests {
             to_triples(&fields).to_string(),
             r#"[["k","longstr","text"],["n","signedint",1],["t","table",[["x","signedint",2]]],["z","bool",true]]"#
         );
-    }
-
-    #[test]
-    fn a_duration_needs_a_unit_and_never_rounds_to_zero() {
-        assert_eq!(["300ms", "1h30m", "1us", "0"].map(|text| parse_millis(text).unwrap()), [300, 5_400_000, 1, 0]);
-        assert!(parse_millis("5000").is_err());
     }
 }

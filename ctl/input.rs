@@ -17,6 +17,12 @@ pub fn file(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|error| Error::reading(path, &error))
 }
 
+/// Without its byte-order mark, which would hide the first certificate or key from a PEM parser.
+pub fn pem(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let bytes = fs::read(path)?;
+    Ok(bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
 pub fn stdin() -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes).map_err(|error| stdin_error(&error))?;

@@ -13,13 +13,14 @@ mod names;
 mod options;
 mod output;
 mod perf;
+mod units;
 
 use std::{env, process::ExitCode};
 
 use error::{Error, Exit};
 
 fn main() -> ExitCode {
-    cli::answer_completion_request();
+    cli::completion::answer_request();
     let Err(error) = cli::parse(env::args_os().collect()).and_then(cli::Invocation::run) else {
         return ExitCode::SUCCESS;
     };

@@ -1,21 +1,25 @@
-//! The command line as a whole: parsing, completion, and handing over to a command.
+//! The command line as a whole: parsing it, and handing over to a command.
 
-use std::{env, ffi::OsString, iter, sync::Arc, time::Duration};
+pub mod completion;
+#[cfg(test)]
+mod tests;
+
+use std::{ffi::OsString, iter, time::Duration};
 
 use clap::{
-    Arg, ArgMatches, Args, CommandFactory, FromArgMatches, Parser,
+    ArgMatches, Args, CommandFactory, FromArgMatches, Parser,
     error::{ContextKind, ContextValue, ErrorKind},
+    parser::ValueSource,
 };
-use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
+use leveret::control::endpoint::Endpoint;
 use tokio::runtime::{self, Runtime};
 
 use crate::{
     commands::{self, Command},
     error::{Error, Exit, Result},
-    manual,
-    names::{self, Kind},
-    options::Options,
-    output::Output,
+    manual, names,
+    options::{Options, Remote},
+    output::{self, Output},
 };
 
 /// Operate a Leveret broker, as rabbitmqctl does RabbitMQ
@@ -87,6 +91,7 @@ impl Invocation {
             Request::Command(command) => command,
             Request::Manual(command) => return command.run(Cli::command(), Output::new(&options)),
         };
+        warn_of_idle_flags(&command, &options, &self.matches);
         let runtime = runtime()?;
         let result = runtime.block_on(async {
             let limit = command.time_limit(&options);
@@ -101,6 +106,24 @@ impl Invocation {
     }
 }
 
+/// Flags that choose a broker but will not be used are a sign that the command is about to reach the wrong one.
+fn warn_of_idle_flags(command: &Command, options: &Options, matches: &ArgMatches) {
+    let over_tcp = matches!(options.node.as_deref().map(str::parse), Some(Ok(Endpoint::Tcp { .. })));
+    let remote = Remote::augment_args(clap::Command::new("ctl"));
+    let mut ids: Vec<_> = remote.get_arguments().map(|argument| argument.get_id().as_str()).collect();
+    let why = match command {
+        Command::Perf(_) => {
+            ids.push("node");
+            "perf finds its broker by --url"
+        }
+        _ if over_tcp => return,
+        _ => "this goes to a local socket; name a remote broker with -n HOST:PORT",
+    };
+    for id in ids.into_iter().filter(|id| matches.value_source(id) == Some(ValueSource::CommandLine)) {
+        output::warn(&format!("--{} has no effect: {why}", id.replace('_', "-")));
+    }
+}
+
 async fn within(limit: Duration, work: impl Future<Output = Result>) -> Result {
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
         let limit = humantime::format_duration(limit);
@@ -112,38 +135,3 @@ fn runtime() -> Result<Runtime> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|error| Error::new(Exit::Software, format!("cannot start: {error}")))
 }
-
-/// If a shell is asking for completions, answers and exits.
-pub fn answer_completion_request() {
-    let with_names = || {
-        let mut cli = Cli::command();
-        cli.build();
-        offer_live_names(cli, &Arc::new(options_typed_so_far()))
-    };
-    CompleteEnv::with_factory(with_names).var(manual::COMPLETION_VARIABLE).complete();
-}
-
-/// The shell passes the unfinished line after `--`. Its `-n` and `-p` say where to look for names.
-fn options_typed_so_far() -> Option<Options> {
-    let mut words: Vec<_> = env::args_os().skip_while(|word| word != "--").skip(1).collect();
-    words.pop();
-    if words.last().is_some_and(|word| word == "-p" || word == "--vhost") {
-        words.pop();
-    }
-    Options::from_arg_matches(&Cli::command().ignore_errors(true).try_get_matches_from(words).ok()?).ok()
-}
-
-fn offer_live_names(command: clap::Command, options: &Arc<Option<Options>>) -> clap::Command {
-    let offer = |argument: Arg| {
-        let Some(kind) = Kind::of_argument(argument.get_id().as_str()) else { return argument };
-        let options = Arc::clone(options);
-        argument.add(ArgValueCandidates::new(move || {
-            let (Some(options), Ok(runtime)) = (&*options, runtime()) else { return Vec::new() };
-            runtime.block_on(kind.live(options)).into_iter().map(CompletionCandidate::new).collect()
-        }))
-    };
-    command.mut_args(offer).mut_subcommands(|subcommand| offer_live_names(subcommand, options))
-}
-
-#[cfg(test)]
-mod tests;

@@ -1,4 +1,6 @@
-use std::{fmt::Write, fs};
+use std::{env, fmt::Write, fs};
+
+use clap::Arg;
 
 use super::*;
 use crate::options::Formatter;

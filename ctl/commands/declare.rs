@@ -1,6 +1,5 @@
 //! Declaring queues and exchanges. Each flag stands for the argument that an AMQP client would send.
 
-use bytesize::ByteSize;
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
 use leveret::control::proto::{
     DeclareExchangeRequest, DeclareQueueRequest, Field,
@@ -11,7 +10,8 @@ use super::examples;
 use crate::{
     context::Context,
     error::{Error, Exit, Result},
-    fields::{self, field, parse_millis},
+    fields::{self, field},
+    units,
 };
 
 pub const DELAYED_EXCHANGE: &str = "x-delayed-message";
@@ -69,16 +69,16 @@ pub struct Queue {
     #[arg(long)]
     lazy: bool,
     /// Expire each message after this long, such as 5s or 30m
-    #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
+    #[arg(long, value_name = "DURATION", value_parser = units::millis)]
     ttl: Option<i64>,
     /// Delete the queue once it has been unused for this long
-    #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
+    #[arg(long, value_name = "DURATION", value_parser = units::millis)]
     expires: Option<i64>,
     /// Hold at most this many ready messages
     #[arg(long, value_name = "N")]
     max_length: Option<u32>,
     /// Hold at most this much in ready messages, such as 10MB or 1GiB
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     max_length_bytes: Option<i64>,
     /// What a full queue does
     #[arg(long, value_name = "MODE", value_parser = ["drop-head", "reject-publish", "reject-publish-dlx"])]
@@ -102,10 +102,10 @@ pub struct Queue {
     #[arg(long, value_name = "N")]
     delivery_limit: Option<u32>,
     /// Make a requeued message wait this long, times its delivery count
-    #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
+    #[arg(long, value_name = "DURATION", value_parser = units::millis)]
     retry_min: Option<i64>,
     /// The longest wait [default: --retry-min]
-    #[arg(long, value_name = "DURATION", value_parser = parse_millis, requires = "retry_min")]
+    #[arg(long, value_name = "DURATION", value_parser = units::millis, requires = "retry_min")]
     retry_max: Option<i64>,
     /// Multiply the wait by this each time instead
     #[arg(long, value_name = "FACTOR", requires = "retry_max")]
@@ -117,7 +117,7 @@ pub struct Queue {
     #[arg(long, value_name = "KEY", value_parser = ["header", "message-id"])]
     deduplicate: Option<String>,
     /// Remember a key for this long, rather than while its message is queued
-    #[arg(long, value_name = "DURATION", value_parser = parse_millis, requires = "deduplicate")]
+    #[arg(long, value_name = "DURATION", value_parser = units::millis, requires = "deduplicate")]
     deduplicate_for: Option<i64>,
 }
 
@@ -215,13 +215,6 @@ fn merge<const N: usize>(flags: [(&str, Option<Kind>); N], others: Vec<Field>) -
 fn number(value: f64) -> Kind {
     let whole = value as i64;
     if whole as f64 == value { Integer(whole) } else { Real(value) }
-}
-
-fn parse_size(text: &str) -> std::result::Result<i64, &'static str> {
-    // A bare `M` is a power of 1024 to RabbitMQ and of 1000 to most others.
-    let clear = text.ends_with(|last: char| last.is_ascii_digit() || last.eq_ignore_ascii_case(&'b'));
-    let size = text.parse::<ByteSize>().ok().filter(|_| clear).and_then(|size| size.as_u64().try_into().ok());
-    size.ok_or("expected a size such as 4096, 10MB or 1GiB")
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Whether the broker is up, and stopping it. These commands expect that it may not be there.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::Subcommand;
 use leveret::{
@@ -41,12 +41,29 @@ pub enum Command {
         count: u32,
     },
 
+    /// Like await_startup, but can also watch the broker's process
+    #[command(after_help = examples!["ctl wait --pid 4242 --timeout 30"])]
+    Wait {
+        /// Accepted from rabbitmqctl's scripts, and not read: the broker writes none
+        #[arg(value_name = "PIDFILE")]
+        pid_file: Option<PathBuf>,
+        /// Fail as soon as this process has gone
+        #[arg(short = 'P', long, conflicts_with = "pid_file")]
+        pid: Option<u32>,
+    },
+
     /// Stop the broker cleanly, and wait until it has gone
     #[command(visible_alias = "stop", after_help = examples!["ctl shutdown", "ctl stop --idempotent"])]
     Shutdown {
+        /// Accepted from rabbitmqctl's scripts, and not read: ctl finds the process to wait for by itself
+        #[arg(value_name = "PIDFILE")]
+        pid_file: Option<PathBuf>,
         /// Return as soon as the broker has been told
         #[arg(long = "no-wait")]
         no_wait: bool,
+        /// Accepted from rabbitmqctl's scripts: waiting is the default
+        #[arg(long, hide = true, overrides_with = "no_wait")]
+        wait: bool,
         /// Succeed if no broker is running
         #[arg(long)]
         idempotent: bool,
@@ -70,8 +87,9 @@ impl Command {
             Self::AwaitOnlineNodes { count: count @ 2.. } => {
                 Err(Error::new(Exit::Software, format!("{count} nodes will never be online: Leveret runs as one")))
             }
-            Self::AwaitStartup | Self::AwaitOnlineNodes { .. } => await_startup(options).await,
-            Self::Shutdown { no_wait, idempotent } => {
+            Self::AwaitStartup | Self::AwaitOnlineNodes { .. } => await_startup(options, None).await,
+            Self::Wait { pid_file: _, pid } => await_startup(options, pid).await,
+            Self::Shutdown { pid_file: _, no_wait, wait: _, idempotent } => {
                 let limit = options.timeout.unwrap_or(Duration::MAX);
                 let stopped = timeout(limit, shut_down(options, !no_wait, idempotent)).await;
                 stopped.map_err(|_| overdue(Exit::TimedOut, "stop", limit))?
@@ -91,7 +109,7 @@ fn overdue(exit: Exit, act: &str, limit: Duration) -> Error {
     Error::new(exit, format!("the broker did not {act} within {}", humantime::format_duration(limit)))
 }
 
-async fn await_startup(options: &Options) -> Result {
+async fn await_startup(options: &Options, pid: Option<u32>) -> Result {
     let (dialer, limit) = (Dialer::new(options)?, options.timeout.unwrap_or(STARTUP_TIMEOUT));
     let _spinner = Output::new(options).progress("{spinner} Waiting for the broker ({elapsed})");
     let mut obstacle = None;
@@ -103,6 +121,11 @@ async fn await_startup(options: &Options) -> Result {
                 Err(error @ Error::Failed { exit: Exit::Unavailable, .. }) => obstacle = Some(error),
                 Err(error) => return Err(error),
             }
+            if let Some(pid) = pid
+                && !is_running(pid)?
+            {
+                return Err(Error::new(Exit::Unavailable, format!("process {pid} is not running")));
+            }
             sleep(POLL).await;
         }
     };
@@ -112,10 +135,8 @@ async fn await_startup(options: &Options) -> Result {
 
 async fn shut_down(options: &Options, wait: bool, idempotent: bool) -> Result {
     let (dialer, out) = (Dialer::new(options)?, Output::new(options));
-    let client = match dialer.connect().await {
-        Err(Error::Failed { exit: Exit::Unavailable, .. }) if idempotent => return out.note("No broker is running"),
-        client => client?,
-    };
+    let client = if idempotent { dialer.find().await? } else { Some(dialer.connect().await?) };
+    let Some(client) = client else { return out.note("No broker is running") };
     out.banner("Stopping the broker")?;
     client.node().stop(Empty {}).await?;
     let pid = client.broker_pid;
@@ -132,8 +153,8 @@ async fn shut_down(options: &Options, wait: bool, idempotent: bool) -> Result {
     Ok(())
 }
 
-fn is_running(pid: i32) -> Result<bool> {
-    let pid = Pid::from_u32(pid.cast_unsigned());
+fn is_running(pid: u32) -> Result<bool> {
+    let pid = Pid::from_u32(pid);
     let mut system =
         System::new().map_err(|error| Error::new(Exit::Software, format!("cannot watch the broker: {error}")))?;
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, ProcessRefreshKind::nothing());

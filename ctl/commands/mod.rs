@@ -1,5 +1,6 @@
 //! A module for each family of commands.
 
+mod bodies;
 mod connections;
 mod consume;
 mod declare;
@@ -7,7 +8,9 @@ mod definitions;
 mod inspect;
 mod lifecycle;
 mod limits;
+mod message;
 mod node;
+mod perf;
 mod permissions;
 mod policies;
 mod publish;
@@ -24,7 +27,7 @@ use std::time::Duration;
 
 use clap::Subcommand;
 
-use crate::{context::Context, error::Result, options::Options, perf};
+use crate::{context::Context, error::Result, options::Options};
 
 /// The text of a command's `after_help`.
 macro_rules! examples {

@@ -6,7 +6,11 @@ use leveret::control::proto::{
 };
 use serde_json::json;
 
-use super::{examples, refusal::Refusal, status::Report};
+use super::{
+    examples,
+    refusal::Refusal,
+    status::{Report, Unit},
+};
 use crate::{
     context::Context,
     error::{Error, Exit, Result},
@@ -19,7 +23,11 @@ use crate::{
 pub enum Command {
     /// Show alarms, memory, disk, listeners and totals
     #[command(after_help = examples!["ctl status", "ctl status --formatter json"])]
-    Status,
+    Status {
+        /// Give every size in this unit; JSON is always in bytes
+        #[arg(long, ignore_case = true)]
+        unit: Option<Unit>,
+    },
 
     /// Show this node as a cluster of one
     #[command(after_help = examples!["ctl cluster_status --formatter json"])]
@@ -76,14 +84,14 @@ impl Command {
     pub async fn run(self, ctx: &Context) -> Result {
         let mut node = ctx.client.node();
         match self {
-            Self::Status => {
-                let report = Report(node.get_status(Empty {}).await?.into_inner());
-                ctx.out.banner(format!("Status of node {}", report.0.node))?;
+            Self::Status { unit } => {
+                let report = Report { status: node.get_status(Empty {}).await?.into_inner(), unit };
+                ctx.out.banner(format!("Status of node {}", report.status.node))?;
                 ctx.out.document(&report.lines(), &report.json())
             }
             Self::ClusterStatus => {
-                let report = Report(node.get_status(Empty {}).await?.into_inner());
-                ctx.out.banner(format!("Cluster status of node {}", report.0.node))?;
+                let report = Report { status: node.get_status(Empty {}).await?.into_inner(), unit: None };
+                ctx.out.banner(format!("Cluster status of node {}", report.status.node))?;
                 ctx.out.document(&report.cluster_lines(), &report.cluster_json())
             }
             Self::Environment => {

@@ -1,9 +1,9 @@
 //! What each user may do in each vhost.
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use leveret::control::proto::{ClearPermissionRequest, ListPermissionsRequest, Permission, Reason};
 
-use super::{examples, refusal::Refusal};
+use super::{examples, refusal::Refusal, vhosts::vhosts};
 use crate::{
     client::collect,
     context::Context,
@@ -13,20 +13,14 @@ use crate::{
 
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case", defer = true)]
-#[expect(clippy::enum_variant_names, reason = "they are the commands' names")]
 pub enum Command {
     /// Let a user into a vhost; each pattern is a regular expression, and '' allows nothing
     #[command(after_help = examples![r"ctl set_permissions -p shop shop-app '^shop\.' '.*' '.*'"])]
-    SetPermissions {
-        /// The user's name
-        user: String,
-        /// The queues and exchanges that they may declare and delete
-        configure: String,
-        /// Those that they may publish or bind to
-        write: String,
-        /// Those that they may consume or bind from
-        read: String,
-    },
+    SetPermissions(Grant),
+
+    /// Give a user the same permissions in every vhost that exists now
+    #[command(after_help = examples!["ctl set_permissions_globally ops '.*' '.*' '.*'"])]
+    SetPermissionsGlobally(Grant),
 
     /// Shut a user out of a vhost
     #[command(after_help = examples!["ctl clear_permissions -p shop shop-app"])]
@@ -78,6 +72,25 @@ pub enum Command {
         /// The user's name
         user: String,
     },
+}
+
+#[derive(Args, Clone)]
+pub struct Grant {
+    /// The user's name
+    user: String,
+    /// The queues and exchanges that they may declare and delete
+    configure: String,
+    /// Those that they may publish or bind to
+    write: String,
+    /// Those that they may consume or bind from
+    read: String,
+}
+
+impl Grant {
+    async fn give(self, ctx: &Context, vhost: String) -> Result {
+        let Self { user, configure, write, read } = self;
+        Sort::Resource.set(ctx, Permission { vhost, user, exchange: None, configure, write, read }).await
+    }
 }
 
 impl Row for Permission {
@@ -135,7 +148,7 @@ impl Sort {
             "Setting {} for user \"{}\" in vhost \"{}\"",
             self.noun(),
             permission.user,
-            ctx.vhost
+            permission.vhost
         ))?;
         ctx.client.access().set_permission(permission).await.exit_on(Reason::NoSuchVhost, Exit::Unavailable)?;
         Ok(())
@@ -153,8 +166,12 @@ impl Command {
     pub async fn run(self, ctx: &Context) -> Result {
         let vhost = ctx.vhost.clone();
         match self {
-            Self::SetPermissions { user, configure, write, read } => {
-                Sort::Resource.set(ctx, Permission { vhost, user, exchange: None, configure, write, read }).await
+            Self::SetPermissions(grant) => grant.give(ctx, vhost).await,
+            Self::SetPermissionsGlobally(grant) => {
+                for vhost in vhosts(ctx).await? {
+                    grant.clone().give(ctx, vhost.name).await?;
+                }
+                Ok(())
             }
             Self::SetTopicPermissions { user, exchange, write, read } => {
                 let (exchange, configure) = (Some(exchange), String::new());

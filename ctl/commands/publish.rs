@@ -1,30 +1,28 @@
 //! Publishing from the command line or a pipe.
 
-use std::{
-    io::{self, Read},
-    mem,
-};
+use std::io::{self, IsTerminal};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use clap::{Args, Subcommand};
 use leveret::control::proto::{Field, Properties, PublishBatch, PublishProgress, value::Kind};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
-use super::{declare::DELAYED_EXCHANGE, examples};
+use super::{
+    bodies::{read_lines, read_whole},
+    declare::DELAYED_EXCHANGE,
+    examples,
+};
 use crate::{
     client::collect,
     context::Context,
     error::{Error, Exit, Result},
-    fields::{self, field, parse_millis},
-    input::{self, BYTE_ORDER_MARK},
+    fields::{self, field},
+    input,
     output::{self, counted},
+    units,
 };
-
-/// The most that a broker can be configured to take.
-const MAX_BODY_BYTES: usize = 512 << 20;
-const READ_BYTES: usize = 128 << 10;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -61,10 +59,10 @@ struct PropertyFlags {
     #[arg(short = 'H', long = "header", value_name = "KEY=VALUE", value_parser = fields::parse)]
     headers: Vec<Field>,
     /// Have a delayed exchange hold it this long, such as 30m
-    #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
+    #[arg(long, value_name = "DURATION", value_parser = units::millis)]
     delay: Option<i64>,
     /// Expire it after this long in a queue
-    #[arg(long, visible_alias = "expiration", value_name = "DURATION", value_parser = parse_millis)]
+    #[arg(long, visible_alias = "expiration", value_name = "DURATION", value_parser = units::millis)]
     ttl: Option<i64>,
     /// Do not keep it across a restart
     #[arg(long)]
@@ -166,7 +164,7 @@ async fn publish_all(
     let target = format!("key '{}' on exchange '{}'", envelope.routing_key, envelope.exchange);
     let batches = ReceiverStream::new(bodies).map(move |bodies| PublishBatch { bodies, ..envelope.clone() });
     // A line of progress would get in the way of someone typing the messages.
-    let show = many && !io::IsTerminal::is_terminal(&io::stdin());
+    let show = many && !io::stdin().is_terminal();
     let bar = if show {
         ctx.out.progress("{spinner} {human_pos} published ({per_sec:0})")
     } else {
@@ -194,70 +192,5 @@ async fn publish_all(
                 format!("a full queue refused {} with {target}, and took {published}", counted(refused, "message"));
             Err(Error::new(Exit::Unavailable, message))
         }
-    }
-}
-
-fn read_whole(input: impl Read) -> io::Result<Bytes> {
-    let mut body = Vec::new();
-    input.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body)?;
-    if body.len() > MAX_BODY_BYTES { Err(too_long()) } else { Ok(body.into()) }
-}
-
-/// Hands over the whole lines of each read at once, so that a slow pipe is not held back, until `send` declines.
-fn read_lines(mut input: impl Read, mut send: impl FnMut(Vec<Bytes>) -> bool) -> io::Result<()> {
-    let (mut chunk, mut pending, mut at_start) = (vec![0; READ_BYTES], BytesMut::new(), true);
-    loop {
-        let read = match input.read(&mut chunk) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            read => &chunk[..read?],
-        };
-        pending.extend_from_slice(read);
-        let whole = match read.iter().rposition(|&byte| byte == b'\n') {
-            Some(newline) => pending.len() - read.len() + newline + 1,
-            None if read.is_empty() => pending.len(),
-            None if pending.len() > MAX_BODY_BYTES => return Err(too_long()),
-            None => continue,
-        };
-        let block = pending.split_to(whole).freeze();
-        let mark = if mem::take(&mut at_start) { BYTE_ORDER_MARK.as_bytes() } else { &[] };
-        let lines = block.strip_prefix(mark).unwrap_or(&block).split_inclusive(|&byte| byte == b'\n');
-        let bodies: Vec<_> = lines.map(|line| block.slice_ref(without_line_end(line))).collect();
-        if bodies.is_empty() || !send(bodies) || read.is_empty() {
-            return Ok(());
-        }
-    }
-}
-
-fn without_line_end(line: &[u8]) -> &[u8] {
-    line.strip_suffix(b"\r\n").or_else(|| line.strip_suffix(b"\n")).unwrap_or(line)
-}
-
-fn too_long() -> io::Error {
-    io::Error::other(format!("a message is longer than {} MiB", MAX_BODY_BYTES >> 20))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The lines of `text`, when it arrives in two reads.
-    fn lines(text: &str, cut: usize) -> Vec<Bytes> {
-        let ((first, second), mut lines) = (text.as_bytes().split_at(cut), Vec::new());
-        let gather = |batch| {
-            lines.extend(batch);
-            true
-        };
-        read_lines(first.chain(second), gather).unwrap();
-        lines
-    }
-
-    #[test]
-    fn lines_are_the_same_however_the_file_was_saved_and_wherever_a_read_ends() {
-        for text in ["a\n\nb c\n", "a\n\nb c", "\u{feff}a\r\n\r\nb c\r\n"] {
-            for cut in 0..=text.len() {
-                assert_eq!(lines(text, cut), ["a", "", "b c"], "{text:?} cut at {cut}");
-            }
-        }
-        assert!(lines("", 0).is_empty());
     }
 }

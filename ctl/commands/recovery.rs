@@ -6,13 +6,13 @@ use clap::{Args, Subcommand};
 use leveret::control::proto::{MoveProgress, MoveRequest, dead_letter_groups::Group};
 use serde_json::{Value as Json, json};
 
-use super::{examples, inspect::age};
+use super::examples;
 use crate::{
     context::Context,
     error::{Error, Exit, Result},
     fields, input,
     listing::{Column, Row, View},
-    output::{self, counted},
+    output::{self, Cell, counted},
 };
 
 #[derive(Subcommand)]
@@ -73,7 +73,7 @@ impl Row for Group {
         ("queue", |g| (&g.queue).into()),
         ("reason", |g| (&g.reason).into()),
         ("messages", |g| g.count.into()),
-        ("oldest_age", |g| age(g.oldest_at)),
+        ("oldest_age", |g| Cell::since(g.oldest_at)),
     ];
     const DEFAULT: &[&str] = &["queue", "reason", "messages", "oldest_age"];
 

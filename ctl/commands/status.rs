@@ -1,11 +1,47 @@
 //! The broker's status in words and in JSON. Scripts read rabbitmqctl's labels and keys, so those are kept.
 
+use clap::ValueEnum;
 use leveret::control::proto::{Alarm, Limit, NodeStatus, limit::Source, memory::TotalSource};
 use serde_json::{Value as Json, json};
 
 use crate::output::readable_size;
 
-pub struct Report(pub NodeStatus);
+pub struct Report {
+    pub status: NodeStatus,
+    /// Without one, each size takes the unit that suits it.
+    pub unit: Option<Unit>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Unit {
+    Bytes,
+    #[value(alias = "kilobytes")]
+    Kb,
+    #[value(alias = "megabytes")]
+    Mb,
+    #[value(alias = "gigabytes")]
+    Gb,
+    #[value(alias = "terabytes")]
+    Tb,
+    Mib,
+    Gib,
+}
+
+impl Unit {
+    /// As rabbitmqctl does, to four decimal places.
+    fn spell(self, bytes: u64) -> String {
+        let (each, name) = match self {
+            Self::Bytes => return format!("{bytes} bytes"),
+            Self::Kb => (bytesize::KB, "kb"),
+            Self::Mb => (bytesize::MB, "mb"),
+            Self::Gb => (bytesize::GB, "gb"),
+            Self::Tb => (bytesize::TB, "tb"),
+            Self::Mib => (bytesize::MIB, "mib"),
+            Self::Gib => (bytesize::GIB, "gib"),
+        };
+        format!("{:?} {name}", (bytes as f64 / each as f64 * 1e4).round() / 1e4)
+    }
+}
 
 impl Report {
     pub fn lines(&self) -> Vec<String> {
@@ -20,7 +56,7 @@ impl Report {
     }
 
     pub fn cluster_lines(&self) -> Vec<String> {
-        let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.0;
+        let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.status;
         sections([
             ("Basics", vec![format!("Cluster name: {node}")]),
             ("Disk Nodes", vec![node.clone()]),
@@ -33,7 +69,7 @@ impl Report {
     }
 
     fn runtime(&self) -> Vec<String> {
-        let status = &self.0;
+        let status = &self.status;
         vec![
             format!("Product: {} {}", status.product_name, status.product_version),
             format!("RabbitMQ version: {}", status.rabbitmq_version),
@@ -47,47 +83,48 @@ impl Report {
 
     fn alarms(&self) -> Vec<String> {
         let line = |alarm| match alarm {
-            Alarm::Memory => format!("Memory alarm on node {}: publishers are blocked until use falls", self.0.node),
-            _ => format!("Free disk space alarm on node {}: publishers are blocked until there is room", self.0.node),
+            Alarm::Memory => {
+                format!("Memory alarm on node {}: publishers are blocked until use falls", self.status.node)
+            }
+            _ => format!(
+                "Free disk space alarm on node {}: publishers are blocked until there is room",
+                self.status.node
+            ),
         };
-        self.0.alarms().map(line).collect()
+        self.status.alarms().map(line).collect()
     }
 
     fn memory(&self) -> Vec<String> {
-        let (memory, paging) = (self.0.memory.unwrap_or_default(), self.0.paging.unwrap_or_default());
+        let (memory, paging) = (self.status.memory.unwrap_or_default(), self.status.paging.unwrap_or_default());
         vec![
-            format!("Total memory used: {}", readable_size(memory.rss_bytes)),
-            format!("  messages: {}", readable_size(memory.message_bytes)),
-            format!("  journal buffers: {}", readable_size(memory.journal_buffer_bytes)),
-            format!("  other allocated: {}", readable_size(memory.other_allocated_bytes)),
-            format!("  allocator slack: {}", readable_size(memory.allocator_slack_bytes)),
-            format!(
-                "Available memory: {} ({})",
-                readable_size(memory.total_bytes),
-                total_source(memory.total_source())
-            ),
-            format!("Memory high watermark: {}", describe(memory.watermark.unwrap_or_default())),
+            format!("Total memory used: {}", self.size(memory.rss_bytes)),
+            format!("  messages: {}", self.size(memory.message_bytes)),
+            format!("  journal buffers: {}", self.size(memory.journal_buffer_bytes)),
+            format!("  other allocated: {}", self.size(memory.other_allocated_bytes)),
+            format!("  allocator slack: {}", self.size(memory.allocator_slack_bytes)),
+            format!("Available memory: {} ({})", self.size(memory.total_bytes), total_source(memory.total_source())),
+            format!("Memory high watermark: {}", self.describe(memory.watermark.unwrap_or_default())),
             format!(
                 "Paging point: {} ({}; {} paged out so far)",
-                readable_size(paging.point_bytes),
+                self.size(paging.point_bytes),
                 if paging.active { "paging now" } else { "not paging" },
-                readable_size(paging.paged_out_bytes)
+                self.size(paging.paged_out_bytes)
             ),
         ]
     }
 
     fn disk(&self) -> Vec<String> {
-        let disk = self.0.disk.unwrap_or_default();
+        let disk = self.status.disk.unwrap_or_default();
         vec![
-            format!("Free disk space: {}", readable_size(disk.free_bytes)),
-            format!("Low free disk space watermark: {}", describe(disk.free_limit.unwrap_or_default())),
-            format!("Journal: {}", readable_size(disk.journal_bytes)),
-            format!("Segments: {}", readable_size(disk.segment_bytes)),
+            format!("Free disk space: {}", self.size(disk.free_bytes)),
+            format!("Low free disk space watermark: {}", self.describe(disk.free_limit.unwrap_or_default())),
+            format!("Journal: {}", self.size(disk.journal_bytes)),
+            format!("Segments: {}", self.size(disk.segment_bytes)),
         ]
     }
 
     fn totals(&self) -> Vec<String> {
-        let totals = self.0.totals.unwrap_or_default();
+        let totals = self.status.totals.unwrap_or_default();
         vec![
             format!("Connection count: {}", totals.connections),
             format!("Channel count: {}", totals.channels),
@@ -103,15 +140,29 @@ impl Report {
     }
 
     fn listeners(&self) -> Vec<String> {
-        let lines = self.0.listeners.iter().map(|listener| match listener.port {
+        let lines = self.status.listeners.iter().map(|listener| match listener.port {
             0 => format!("Socket: {}, protocol: {}", listener.interface, listener.protocol),
             port => format!("Interface: {}, port: {port}, protocol: {}", listener.interface, listener.protocol),
         });
         lines.collect()
     }
 
+    fn describe(&self, limit: Limit) -> String {
+        let share = limit.relative.map(|factor| format!("{factor} of available memory; ")).unwrap_or_default();
+        let origin = match limit.source() {
+            Source::Default => "the default",
+            Source::File => "from the configuration file",
+            Source::Command => "set by a command, until a restart",
+        };
+        format!("{} ({share}{origin})", self.size(limit.bytes))
+    }
+
+    fn size(&self, bytes: u64) -> String {
+        self.unit.map_or_else(|| readable_size(bytes), |unit| unit.spell(bytes))
+    }
+
     pub fn json(&self) -> Json {
-        let status = &self.0;
+        let status = &self.status;
         let (memory, paging) = (status.memory.unwrap_or_default(), status.paging.unwrap_or_default());
         let (disk, totals) = (status.disk.unwrap_or_default(), status.totals.unwrap_or_default());
         let (watermark, disk_limit) = (memory.watermark.unwrap_or_default(), disk.free_limit.unwrap_or_default());
@@ -161,7 +212,7 @@ impl Report {
     }
 
     pub fn cluster_json(&self) -> Json {
-        let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.0;
+        let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.status;
         json!({
             "cluster_name": node,
             "disk_nodes": [node],
@@ -180,16 +231,18 @@ impl Report {
 
     fn alarms_json(&self) -> Json {
         let resource = |alarm| if alarm == Alarm::Memory { "memory" } else { "disk" };
-        let alarms = self.0.alarms();
+        let alarms = self.status.alarms();
         alarms
-            .map(|alarm| json!({"type": "resource_limit", "resource": resource(alarm), "node": self.0.node}))
+            .map(|alarm| json!({"type": "resource_limit", "resource": resource(alarm), "node": self.status.node}))
             .collect()
     }
 
     fn listeners_json(&self) -> Json {
-        let listeners = self.0.listeners.iter();
+        let listeners = self.status.listeners.iter();
         listeners
-            .map(|l| json!({"node": self.0.node, "protocol": l.protocol, "interface": l.interface, "port": l.port}))
+            .map(
+                |l| json!({"node": self.status.node, "protocol": l.protocol, "interface": l.interface, "port": l.port}),
+            )
             .collect()
     }
 }
@@ -200,16 +253,6 @@ fn sections<const N: usize>(sections: [(&str, Vec<String>); N]) -> Vec<String> {
         [vec![title.to_owned(), String::new()], lines].concat()
     });
     paragraphs.join(&String::new())
-}
-
-fn describe(limit: Limit) -> String {
-    let share = limit.relative.map(|factor| format!("{factor} of available memory; ")).unwrap_or_default();
-    let origin = match limit.source() {
-        Source::Default => "the default",
-        Source::File => "from the configuration file",
-        Source::Command => "set by a command, until a restart",
-    };
-    format!("{} ({share}{origin})", readable_size(limit.bytes))
 }
 
 fn setting(limit: Limit) -> Json {

@@ -27,6 +27,17 @@ pub enum Command {
     #[command(after_help = examples!["ctl update_vhost_metadata shop --default-queue-type quorum"])]
     UpdateVhostMetadata(Metadata),
 
+    /// Replace a vhost's tags
+    #[command(after_help = examples!["ctl set_vhost_tags shop production eu"])]
+    SetVhostTags {
+        /// The vhost's name
+        #[arg(value_name = "NAME")]
+        vhost_name: String,
+        /// Its new tags
+        #[arg(value_name = "TAG")]
+        tags: Vec<String>,
+    },
+
     /// Delete a vhost and everything in it
     #[command(after_help = examples!["ctl delete_vhost shop"])]
     DeleteVhost {
@@ -102,6 +113,11 @@ impl Command {
             Self::UpdateVhostMetadata(metadata) => {
                 ctx.out.banner(format!("Updating metadata of vhost \"{}\"", metadata.vhost_name))?;
                 access.put_vhost(metadata.request(true)).await?;
+            }
+            Self::SetVhostTags { vhost_name: name, tags } => {
+                ctx.out.banner(format!("Setting tags for vhost \"{name}\" to [{}]", tags.join(", ")))?;
+                let tags = Some(Tags { tags });
+                access.put_vhost(PutVhostRequest { name, tags, must_exist: true, ..Default::default() }).await?;
             }
             Self::DeleteVhost { vhost_name } => {
                 ctx.out.banner(format!("Deleting vhost \"{vhost_name}\""))?;

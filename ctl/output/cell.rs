@@ -2,7 +2,7 @@
 
 use std::{
     net::IpAddr,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use bytesize::ByteSize;
@@ -32,6 +32,16 @@ pub enum Cell {
 }
 
 impl Cell {
+    /// How long ago a time was.
+    pub fn since(unix_millis: u64) -> Self {
+        Self::Millis(now().saturating_sub(unix_millis))
+    }
+
+    /// How far off a time is.
+    pub fn until(unix_millis: u64) -> Self {
+        Self::Millis(unix_millis.saturating_sub(now()))
+    }
+
     pub fn exact(self) -> String {
         match self {
             Self::Text(text) | Self::Address(text) => text,
@@ -80,6 +90,10 @@ impl Cell {
     pub fn is_quantity(&self) -> bool {
         matches!(self, Self::Number(_) | Self::Bytes(_) | Self::Millis(_))
     }
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 fn readable_death(death: &Json) -> String {

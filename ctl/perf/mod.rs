@@ -2,7 +2,6 @@
 //!
 //! All connections share one thread, and costs are paid for each read or write rather than each message.
 
-mod command;
 mod connection;
 mod consumer;
 mod driver;
@@ -27,22 +26,22 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use tokio::task::LocalSet;
 use tokio::time::timeout;
 
-pub use self::command::Command;
 use self::connection::Connection;
 use self::driver::Driver;
-use self::error::{Error, Result};
-use self::options::{Ack, Options, Phase, QueueType};
+pub use self::error::Error;
+use self::error::Result;
+pub use self::options::Options;
+use self::options::{Ack, Phase, QueueType};
 use self::report::{Meter, Report, Run};
 use self::tally::Tally;
 use self::target::Target;
 use crate::input;
 
 /// Runs a test. However it ends, a passed time limit included, it removes the queues that only it knows of.
-async fn run(options: &Options, vhost: &str, time_limit: Duration, progress: &ProgressBar) -> Result<Report> {
+pub async fn run(options: &Options, vhost: &str, time_limit: Duration, progress: &ProgressBar) -> Result<Report> {
     options.check()?;
     let tally = Rc::new(Tally::new(options, Target::parse(&options.url, vhost, options.length.patience)?));
     let meter = Meter::new(options.broker_pid)?;

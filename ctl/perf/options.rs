@@ -5,11 +5,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Command, FromArgMatches, ValueEnum, value_parser};
-use humantime::parse_duration;
 
 use super::error::{Error, Result};
 use super::ledger::{MAX_STREAMS, TIMED_STAMP_LEN};
 use super::workloads;
+use crate::units;
 
 const MAX_SIZE: ByteSize = ByteSize::mib(512);
 const MAX_WRITE: ByteSize = ByteSize::gib(1);
@@ -18,7 +18,7 @@ const MAX_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
 #[derive(Args)]
 #[command(mut_args = workloads::with_preset_defaults)]
 pub struct Options {
-    /// The broker, as an amqp:// or amqps:// URL, in place of --node and the remote options. The latter takes ?cacertfile=, certfile= and keyfile=
+    /// The broker's URL, in place of --node; amqps:// takes ?cacertfile=, certfile= and keyfile=
     #[arg(long, env = "CTL_PERF_URL", hide_env_values = true, default_value = "amqp://127.0.0.1:5672")]
     pub url: String,
     /// A named set of the flags below. Flags that you give beat it
@@ -292,14 +292,14 @@ fn up_to(most: u64) -> RangedU64ValueParser<usize> {
 }
 
 fn size(text: &str) -> Result<usize, String> {
-    match text.trim().parse::<ByteSize>() {
-        Ok(size) if size <= MAX_SIZE => Ok(size.as_u64() as usize),
+    match units::size(text) {
+        Ok(size) if size <= MAX_SIZE.as_u64() => Ok(size as usize),
         _ => Err(format!("give a size of up to {MAX_SIZE}, such as 200 or 64KiB")),
     }
 }
 
 fn time(text: &str) -> Result<Duration, String> {
-    match parse_duration(&text.to_lowercase()) {
+    match units::duration(text) {
         Ok(time) if time <= MAX_TIME => Ok(time),
         _ => Err("give a time of up to 30 days, such as 500ms or 2s".to_owned()),
     }

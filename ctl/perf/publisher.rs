@@ -123,8 +123,8 @@ impl Flow {
             let next =
                 started + Duration::from_secs_f64((sent as f64 + self.index as f64 / publishers as f64) * interval);
             tokio::select! {
-            () = sleep_until(next) => {}
-            () = self.tally.reached(Stage::Stopping) => return None,
+                () = sleep_until(next) => {}
+                () = self.tally.reached(Stage::Stopping) => return None,
             }
             count = count.min(1 + (next.elapsed().as_secs_f64() / interval) as u64);
         }

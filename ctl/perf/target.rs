@@ -9,12 +9,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
 use super::error::{Error, Result};
+use crate::input;
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
@@ -76,11 +77,12 @@ fn connector(url: &Url) -> Result<TlsConnector> {
     let (mut authorities, mut chain, mut key) = (None, None, None);
     for (parameter, path) in url.query_pairs() {
         let unreadable = |cause| Error::Usage(format!("cannot read the {parameter} {path:?}: {cause}"));
-        let certificates = || CertificateDer::pem_file_iter(&*path)?.collect::<Result<Vec<_>, _>>();
+        let text = || input::pem(&*path).map_err(pem::Error::Io);
+        let certificates = || CertificateDer::pem_slice_iter(&text()?).collect::<Result<Vec<_>, _>>();
         match &*parameter {
             "cacertfile" => authorities = Some(certificates().map_err(unreadable)?),
             "certfile" => chain = Some(certificates().map_err(unreadable)?),
-            "keyfile" => key = Some(PrivateKeyDer::from_pem_file(&*path).map_err(unreadable)?),
+            "keyfile" => key = Some(text().and_then(|text| PrivateKeyDer::from_pem_slice(&text)).map_err(unreadable)?),
             _ => return Err(bad_url("the only parameters are cacertfile, certfile and keyfile")),
         }
     }
@@ -89,7 +91,7 @@ fn connector(url: &Url) -> Result<TlsConnector> {
     if roots.is_empty() {
         return Err(bad_url("found no certificate to trust; name a PEM file with ?cacertfile="));
     }
-    #[expect(deprecated, reason = "the broker's provider, which builds with only a C compiler")]
+    #[expect(deprecated, reason = "the broker's provider, deprecated only for its lack of post-quantum key exchange")]
     let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().map_err(bad_url)?.with_root_certificates(roots);
     let config = match (chain, key) {

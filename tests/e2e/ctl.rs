@@ -52,6 +52,9 @@ fn each_failure_has_rabbitmqctls_exit_code_and_names_its_cause() {
     for (line, code, words) in [
         ("list_queues colour", 64, "colour"),
         ("eval 'node().'", 64, "Erlang"),
+        ("list_queues --formatter erlang", 64, "invalid value 'erlang'"),
+        ("set_vhost_tags absent a", 65, "absent"),
+        ("--login guest ping", 0, "--login has no effect"),
         ("set_vm_memory_high_watermark absolute", 64, "absolute 512MB"),
         ("delete_queue absent", 64, "absent"),
         ("purge ordres", 65, "did you mean 'orders'?"),
@@ -143,6 +146,20 @@ fn status_says_where_each_limit_came_from() {
     broker.ctl("set_vm_memory_high_watermark 0.5");
     assert_eq!(sources(), ["override", "command", "file"]);
     assert!(broker.ctl("status").contains("Memory high watermark: 2.0 GB (0.5 of available memory; set by a command"));
+    for (unit, size) in [("bytes", "2000000000 bytes"), ("MB", "2000.0 mb"), ("gib", "1.8626 gib")] {
+        assert!(broker.ctl(&format!("status --unit {unit}")).contains(&format!("Memory high watermark: {size} (")));
+    }
+}
+
+#[test]
+fn permissions_can_be_set_in_every_vhost_and_a_vhosts_tags_replaced() {
+    let broker = Broker::start();
+    for line in ["add_vhost shop -d kept --tags old", "set_permissions_globally guest a b c", "set_vhost_tags shop x y"]
+    {
+        broker.ctl(line);
+    }
+    assert_eq!(broker.ctl("-s list_user_permissions guest"), "/\ta\tb\tc\nshop\ta\tb\tc\n");
+    assert!(broker.ctl("-s list_vhosts name description tags").ends_with("shop\tkept\t[x, y]\n"));
 }
 
 #[test]
@@ -223,4 +240,18 @@ fn shutdown_waits_for_the_end_and_await_startup_for_the_start() {
     let mut waiting = broker.ctl_command().args(["await_startup", "-t", "60"]).stdin(Stdio::null()).spawn().unwrap();
     broker.resume();
     assert!(waiting.wait().unwrap().success());
+}
+
+#[test]
+fn rabbitmqctls_ways_to_wait_and_to_stop_work() {
+    let mut broker = Broker::start();
+    for stop in ["stop rabbit.pid", "shutdown --wait"] {
+        let pid = broker.pid();
+        for line in ["wait rabbit.pid", &format!("wait --pid {pid}"), stop] {
+            broker.ctl(line);
+        }
+        broker.try_ctl(&format!("wait --pid {pid}")).assert_exit(69, "is not running");
+        assert!(broker.wait().success());
+        broker.resume();
+    }
 }

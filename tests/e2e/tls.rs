@@ -121,7 +121,7 @@ async fn verify_peer_admits_only_certificates_from_the_authority() {
     }
     wait_until("both refusals to be logged", || secured.broker.log().matches("TLS handshake failed").count() == 2);
     secured.ctl("--tls-ca ca.pem --tls-cert client.pem ping").success();
-    assert_eq!(secured.ctl("--tls-ca ca.pem ping").code, Some(69));
+    secured.ctl("--tls-ca ca.pem ping").assert_exit(69, "--tls-cert");
 }
 
 #[tokio::test]
@@ -161,7 +161,30 @@ async fn the_health_check_answers_over_https() {
 fn ctl_reaches_the_tls_port_only_by_tls() {
     let secured = Secured::start("");
     assert_eq!(secured.ctl("--tls-ca ca.pem -s list_vhosts").success(), "/\n");
-    assert_eq!(secured.ctl("ping").code, Some(69));
+    secured.ctl("ping").assert_exit(69, "add --tls");
+}
+
+#[test]
+fn an_idempotent_stop_tells_a_broker_that_refuses_it_from_one_that_has_gone() {
+    let mut secured = Secured::start("");
+    for refused in ["", "--tls-ca stranger.pem "] {
+        assert_eq!(secured.ctl(&format!("{refused}stop --idempotent")).code, Some(69));
+    }
+    secured.broker.stop();
+    assert_eq!(secured.ctl("stop --idempotent").success(), "No broker is running\n");
+}
+
+#[test]
+fn pem_files_may_have_crlf_and_a_byte_order_mark() {
+    let mut secured = Secured::start(VERIFY);
+    for name in ["ca.pem", "server.pem", "client.pem"] {
+        let file = secured.folder.path().join(name);
+        fs::write(&file, format!("\u{feff}{}", fs::read_to_string(&file).unwrap().replace('\n', "\r\n"))).unwrap();
+    }
+    secured.broker.restart();
+    secured.ctl("--tls-ca ca.pem --tls-cert client.pem ping").success();
+    let url = format!("amqps://127.0.0.1:{}?cacertfile=ca.pem&certfile=client.pem&keyfile=client.pem", secured.amqps);
+    secured.ctl(&format!("perf --count 10 --url {url}")).assert_exit(0, "--node has no effect");
 }
 
 #[test]

@@ -1,14 +1,16 @@
-//! Where `perf` meets the rest of `ctl`: its flags, output and exit codes.
+//! The load generator's command: its examples, output and exit codes.
 
 use std::time::Duration;
 
 use clap::Subcommand;
 
-use super::error::Error as Failure;
-use super::options::Options;
-use crate::commands::examples;
-use crate::error::{Error, Exit, Result};
-use crate::output::Output;
+use super::examples;
+use crate::{
+    error::{Error, Exit, Result},
+    options::Options,
+    output::Output,
+    perf::{self, Error as Failure},
+};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -23,15 +25,15 @@ pub enum Command {
         "ctl perf --workload delayed --count 100000 --due-rate 20000",
         "ctl perf --operation idle --clients 1000 --duration 1m",
     ])]
-    Perf(Box<Options>),
+    Perf(Box<perf::Options>),
 }
 
 impl Command {
-    pub async fn run(self, global: &crate::options::Options) -> Result {
+    pub async fn run(self, global: &Options) -> Result {
         let Self::Perf(options) = self;
         let out = Output::new(global);
         let progress = out.progress("{spinner} {elapsed:>3} {prefix} {msg}");
-        let report = super::run(&options, &global.vhost, global.timeout.unwrap_or(Duration::MAX), &progress).await;
+        let report = perf::run(&options, &global.vhost, global.timeout.unwrap_or(Duration::MAX), &progress).await;
         progress.finish_and_clear();
         let report = report?;
         out.document(&report.lines(), &serde_json::json!(report))
