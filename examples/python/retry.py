@@ -1,4 +1,4 @@
-"""A worker whose job fails twice. The broker holds it back before each retry. Needs `pip install pika`."""
+"""A worker whose job fails twice. The broker holds it back before each retry. Needs `pip install 'pika<2'`."""
 
 import os
 
