@@ -90,7 +90,7 @@ impl Dialer {
         let Some(cause) = std::error::Error::source(&status) else { return Err(status.into()) };
         let hint = match self.tls {
             Some(_) => "if it demands a client certificate, give one that it trusts with --tls-cert",
-            None => "if that port speaks TLS, add --tls or --tls-ca",
+            None => "check that it is the control port, and if it speaks TLS, add --tls or --tls-ca",
         };
         Err(Error::new(Exit::Unavailable, format!("{endpoint} did not answer ({}); {hint}", root_cause(cause))))
     }
