@@ -156,7 +156,7 @@ impl World {
             self.settle();
         }
         assert!(self.node.clients.all().is_empty(), "a connection outlived its client");
-        for queue in self.node.all_queues() {
+        for queue in self.node.vhosts().iter().flat_map(|vhost| vhost.all_queues()) {
             let stats = queue.stats();
             assert_eq!(
                 (stats.consumers, stats.unacknowledged),

@@ -98,9 +98,9 @@ impl Engine {
         Some(editor.finish())
     }
 
-    /// Every queue, and the holder of every delayed exchange.
-    pub fn all_queues(&self) -> Vec<Arc<Queue>> {
-        self.vhosts().iter().flat_map(|vhost| vhost.all_queues()).collect()
+    /// The [`VHost::all_backlogs`] of every vhost.
+    pub fn all_backlogs(&self) -> Vec<Arc<Queue>> {
+        self.vhosts().iter().flat_map(|vhost| vhost.all_backlogs()).collect()
     }
 
     /// The counts of the queues that have been deleted.
@@ -118,7 +118,7 @@ impl Engine {
 
     /// Has every queue page out.
     pub fn squeeze(&self) {
-        self.all_queues()
+        self.all_backlogs()
             .iter()
             .filter(|queue| queue.stats().memory_bytes > 0)
             .for_each(|queue| queue.lock().squeeze());

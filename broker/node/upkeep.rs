@@ -52,7 +52,7 @@ impl Upkeep {
     pub fn checkpoint(&mut self, engine: &Engine, mut meanwhile: impl FnMut()) -> io::Result<()> {
         let mut checkpoint = engine.store().begin_checkpoint();
         let mut blocks_closed = 0;
-        for queue in engine.all_queues().iter().filter(|queue| queue.is_stored()) {
+        for queue in engine.all_backlogs().iter().filter(|queue| queue.is_stored()) {
             meanwhile();
             checkpoint.queues.push(queue.checkpoint(&mut blocks_closed)?);
         }
@@ -69,7 +69,7 @@ impl Upkeep {
         if store.segments.bytes_on_disk() == 0 || store.volume.ran_out() {
             return Ok(());
         }
-        let queues: Vec<_> = engine.all_queues().into_iter().filter(|queue| queue.stats().on_disk).collect();
+        let queues: Vec<_> = engine.all_backlogs().into_iter().filter(|queue| queue.stats().on_disk).collect();
         let mut use_of = HashMap::<SegmentId, (u64, u64)>::default();
         for queue in &queues {
             queue.survey(|extent, needed| {

@@ -216,10 +216,10 @@ impl Guard<'_> {
     fn schedule(&mut self) {
         let Inner { state, tending, timer, paused_until, .. } = &mut *self.inner;
         let scheduler = &self.queue.services.scheduler;
-        if state.is_deleted() && *timer != NEVER {
+        if state.has_ended() && *timer != NEVER {
             scheduler.reset_timer(self.queue, std::mem::replace(timer, NEVER), NEVER);
         }
-        if *tending || state.is_deleted() {
+        if *tending || state.has_ended() {
             return;
         }
         let at_once_if = |needed| if needed { 0 } else { NEVER };
@@ -228,7 +228,7 @@ impl Guard<'_> {
         let next = (deadline.min(at_once_if(state.wants_blocks())).max(reading))
             .min(at_once_if(state.has_departures()).max(moving))
             .min(at_once_if(state.needs_paging()).max(paging))
-            .min(state.expires_at());
+            .min(state.ends_at());
         if next <= self.now {
             *tending = true;
             scheduler.run_soon(self.queue);

@@ -114,7 +114,9 @@ impl Batch {
         let mut any_repeat = false;
         for (queue, work) in &self.queues {
             let mut state = queue.lock();
+            let is_source = source.as_ref().is_some_and(|source| source.queue == queue.id);
             if state.is_deleted() {
+                held.extend(is_source.then_some((queue.id, state)));
                 continue;
             }
             // Settlements come first: a message published just after its key's holder was acked is no repeat.
@@ -136,7 +138,7 @@ impl Batch {
             committed.behind |= !work.arrivals.is_empty() && state.is_behind();
             let recorded = self.record.len();
             state.take_changes(&mut self.record);
-            if self.record.len() > recorded || source.as_ref().is_some_and(|source| source.queue == queue.id) {
+            if self.record.len() > recorded || is_source {
                 held.push((queue.id, state));
             }
         }

@@ -96,17 +96,6 @@ impl Exit<'_> {
 }
 
 impl VHost {
-    /// Moves on the dead letters of a queue that is about to be deleted, which a worker may not have come to yet.
-    /// Hold no lock. It is bounded, since it runs in the deleter's turn.
-    pub(super) fn finish_departures(&self, queue: &Arc<Queue>) {
-        let mut mover = Mover::default();
-        for _ in 0..64 {
-            if !queue.lock().has_departures() || self.move_departures(queue, &mut mover).is_err() {
-                return;
-            }
-        }
-    }
-
     /// Moves one batch of the messages that are leaving `queue`.
     pub(super) fn move_departures(&self, queue: &Arc<Queue>, mover: &mut Mover) -> io::Result<()> {
         let (batch, dead_letter) = {

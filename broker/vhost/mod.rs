@@ -7,6 +7,7 @@ mod publisher;
 mod stored;
 mod tending;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -24,7 +25,7 @@ use crate::queue::settings::{QueueSettings, Setting};
 use crate::queue::spec::{QueueSpec, QueueType};
 use crate::queue::{Counters, Queue, Services};
 use crate::routing::Router;
-use crate::store::{Position, Records};
+use crate::store::{Position, QueueId, Records};
 
 /// The queue that keeps dead letters and delayed messages which reach no other. No policy or limit touches it.
 pub const UNDELIVERABLE: &str = "leveret.undeliverable";
@@ -68,6 +69,8 @@ pub struct Topology {
     pub spec: VHostSpec,
     pub router: Router<Arc<Queue>>,
     pub policies: Policies,
+    /// Deleted queues that have dead letters still to send.
+    draining: BTreeMap<QueueId, Arc<Queue>>,
     deleted: bool,
 }
 
@@ -105,7 +108,8 @@ impl VHost {
     /// An empty vhost, not yet stored.
     pub fn new(spec: VHostSpec, commons: Arc<Commons>) -> Arc<Self> {
         let name: Arc<str> = spec.name.as_str().into();
-        let topology = Topology { spec, router: Router::new(&*name), policies: Policies::default(), deleted: false };
+        let (router, policies, draining) = (Router::new(&*name), Policies::default(), BTreeMap::new());
+        let topology = Topology { spec, router, policies, draining, deleted: false };
         Arc::new(Self { name, commons, topology: topology.into(), version: 0.into(), defined_at: 0.into() })
     }
 
@@ -151,6 +155,12 @@ impl VHost {
     /// Every queue, and the holder of every delayed exchange.
     pub fn all_queues(&self) -> Vec<Arc<Queue>> {
         self.topology().all_queues().cloned().collect()
+    }
+
+    /// Those, and the deleted queues that are draining: all that hold messages.
+    pub fn all_backlogs(&self) -> Vec<Arc<Queue>> {
+        let topology = self.topology();
+        topology.all_queues().chain(topology.draining.values()).cloned().collect()
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Commons, VHost, VHostSpec};
 use crate::amqp::wire::AmqpError;
+use crate::clock::Micros;
 use crate::policy::Policy;
 use crate::queue::Recovered;
 use crate::queue::spec::QueueSpec;
@@ -43,6 +44,7 @@ macro_rules! definitions {
 
 definitions! {
     StoredQueue "queue" { id: QueueId, spec: QueueSpec } |this| &this.spec.name;
+    StoredDrain "draining-queue" { id: QueueId, spec: QueueSpec, deleted_at: Micros } |this| this.id;
     StoredExchange "exchange" { holder: Option<QueueId>, spec: ExchangeSpec } |this| &this.spec.name;
     StoredBinding "binding" { binding: Binding } |this| &this.binding;
     StoredPolicy "policy" { policy: Policy } |this| (this.policy.kind, &this.policy.name);
@@ -76,6 +78,10 @@ pub fn recover(commons: &Arc<Commons>, mut recovered: Recovered) -> Result<BTree
         vhost.edit()?.add_queue(stored.id, stored.spec.clone(), None, recovered.claim(stored.id));
         Ok(())
     });
+    restore!(StoredDrain, |vhost, stored| {
+        vhost.edit()?.add_draining(stored.id, stored.spec.clone(), stored.deleted_at, recovered.claim(stored.id));
+        Ok(())
+    });
     restore!(StoredExchange, |vhost, stored| {
         let holder = stored.holder.map(|id| (id, recovered.claim(id)));
         vhost.edit()?.add_exchange(stored.spec.clone(), || holder).map(drop)
@@ -84,6 +90,6 @@ pub fn recover(commons: &Arc<Commons>, mut recovered: Recovered) -> Result<BTree
     store.define(orphans);
 
     // The first lock sets a queue's timer.
-    vhosts.values().flat_map(|vhost| vhost.all_queues()).for_each(|queue| drop(queue.lock()));
+    vhosts.values().flat_map(|vhost| vhost.all_backlogs()).for_each(|queue| drop(queue.lock()));
     Ok(vhosts)
 }

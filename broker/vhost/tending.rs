@@ -39,7 +39,7 @@ impl VHost {
                 if !queue.lock().has_departures() {
                     break;
                 }
-                if let Some(pause) = self.obstacle_to_moves() {
+                if let Some(pause) = self.obstacle_to_moves(queue) {
                     return Ok(Some(pause));
                 }
                 self.move_departures(queue, &mut mover)?;
@@ -52,12 +52,20 @@ impl VHost {
         if queue.lock().has_expired() {
             self.retire_queue(queue, State::has_expired);
         }
+        if queue.lock().has_drained() {
+            self.end_drained(queue);
+        }
     }
 
     /// A move that cannot be stored waits at its source.
-    fn obstacle_to_moves(&self) -> Option<Micros> {
+    fn obstacle_to_moves(&self, queue: &Arc<Queue>) -> Option<Micros> {
         let services = self.services();
         if services.store.volume.is_exhausted() {
+            // Deleting a queue is how an operator makes room, so one that drains keeps only what is on its way.
+            let mut state = queue.lock();
+            if state.is_deleted() {
+                state.purge();
+            }
             return Some(FOR_ROOM);
         }
         (services.store.is_congested() || services.memory.is_over_ceiling()).then_some(FOR_OTHERS)

@@ -4,6 +4,7 @@
 
 mod clients;
 mod damage;
+mod deletion;
 mod disk;
 mod model;
 mod rig;

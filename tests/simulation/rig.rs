@@ -82,7 +82,7 @@ impl Rig {
 
     /// A queue, or a delayed exchange's holder.
     pub fn queue(&self, name: &str) -> Option<Arc<Queue>> {
-        self.engine.all_queues().into_iter().find(|queue| queue.name() == name)
+        self.vhost().all_queues().into_iter().find(|queue| queue.name() == name)
     }
 
     pub fn publisher(&self) -> Publisher {

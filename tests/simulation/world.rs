@@ -142,7 +142,7 @@ impl World {
         let engine = &self.rig.engine;
         engine.store().volume.measured(1 << 40, 0);
         // A retry may end in expiry, and that in a move. Moves pause whenever the journal is congested.
-        let is_moving = || engine.all_queues().iter().any(|queue| queue.stats().departing > 0);
+        let is_moving = || engine.all_backlogs().iter().any(|queue| queue.stats().departing > 0);
         for _ in (0..100).take_while(|round| *round < 3 || is_moving()) {
             engine.clock().advance(SETTLING_TIME - self.rig.now() % 1000);
             while self.rig.tend() {
@@ -183,7 +183,7 @@ impl World {
         let stats = || {
             self.rig
                 .engine
-                .all_queues()
+                .all_backlogs()
                 .iter()
                 .map(|queue| (queue.name().to_owned(), queue.stats()))
                 .collect::<Vec<_>>()

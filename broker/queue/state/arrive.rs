@@ -106,10 +106,15 @@ impl State {
             || self.settings.max_length_bytes.is_some_and(|most| totals.ready_bytes.saturating_add_signed(bytes) > most)
     }
 
+    #[inline]
+    pub(super) fn must_drop_head(&self) -> bool {
+        self.settings.overflow == Overflow::DropHead && self.exceeds_length(0, 0) && self.totals().ready > 0
+    }
+
     /// Drops from the head until the queue is within its limits.
     #[inline]
     pub(super) fn enforce_length(&mut self) {
-        while self.settings.overflow == Overflow::DropHead && self.exceeds_length(0, 0) {
+        while self.must_drop_head() {
             let Some(mut run) = self.ready_head() else { return };
             let records = self.backlog.get(run.block).and_then(Block::records).expect("the head is in memory");
             let (mut count, mut bytes) = (0, 0);

@@ -188,6 +188,9 @@ impl State {
 
     /// Hands `send` the first ready message, and the number left behind it.
     pub fn get(&mut self, no_ack: bool, waker: &Waker, send: impl FnOnce(&Delivery, u64)) -> Fetched {
+        if self.is_deleted() {
+            return Fetched::Empty;
+        }
         self.touch();
         let Some(run) = self.ready_head().map(|head| head.first(1)) else {
             if self.totals().ready == 0 {

@@ -172,7 +172,9 @@ impl State {
 
     /// Lists again a batch that cannot be moved yet.
     pub fn postpone(&mut self, batch: &[Departure]) {
-        batch.iter().rev().filter(|_| !self.deleted).for_each(|one| self.departing.push_front((one.run, one.reason)));
+        if !self.has_ended() {
+            batch.iter().rev().for_each(|one| self.departing.push_front((one.run, one.reason)));
+        }
     }
 
     /// Notes that a batch has been dealt with.
@@ -190,7 +192,12 @@ impl State {
     #[inline]
     pub(in crate::queue) fn next_sweep(&self) -> Micros {
         let fetch = self.backlog.to_fetch().next().map_or(NEVER, |(deadline, _)| deadline.saturating_sub(FETCH_AHEAD));
-        if self.departing_count < MOST_DEPARTING { self.backlog.next_due().min(fetch) } else { fetch }
+        let due = if self.departing_count < MOST_DEPARTING { self.backlog.next_due() } else { NEVER };
+        match due.min(fetch) {
+            // Its time stands still, so that will never come.
+            next if next > self.now && self.is_deleted() => NEVER,
+            next => next,
+        }
     }
 
     /// Whether messages come in faster than they can be expired or moved on.

@@ -4,6 +4,7 @@
 mod arrive;
 mod deliver;
 mod expire;
+mod life;
 mod page;
 mod recover;
 mod settle;
@@ -14,6 +15,7 @@ use std::task::Waker;
 pub use self::arrive::Sender;
 pub use self::deliver::{Delivery, Fetched};
 pub use self::expire::{Chosen, Departure, Prepared};
+use self::life::Life;
 pub use self::recover::Recovered;
 pub use self::settle::{Disposition, Requeue};
 use super::Identity;
@@ -24,7 +26,7 @@ use super::death::DeathReason;
 use super::seen_keys::SeenKeys;
 use super::settings::QueueSettings;
 use super::stats::{Counters, Stats};
-use crate::clock::{Micros, NEVER, micros};
+use crate::clock::Micros;
 use crate::store::{BlockId, Change, QueueChange, QueueId, Run};
 
 /// How short of memory the broker is.
@@ -48,7 +50,7 @@ pub struct State {
     started: Micros,
     now: Micros,
     pressure: Pressure,
-    deleted: bool,
+    life: Life,
     last_used: Micros,
 
     backlog: Backlog,
@@ -82,10 +84,14 @@ impl State {
 
     #[inline]
     pub(super) fn observe(&mut self, now: Micros, pressure: Pressure) {
-        self.now = self.now.max(now);
+        self.now = if let Life::Draining { since } = self.life { since } else { self.now.max(now) };
         if std::mem::replace(&mut self.pressure, pressure) > pressure {
             self.consumers.offer_all_turns();
         }
+    }
+
+    pub fn now(&self) -> Micros {
+        self.now
     }
 
     pub fn settings(&self) -> &QueueSettings {
@@ -101,26 +107,6 @@ impl State {
             self.seen_keys = None;
         }
         self.settings = settings;
-    }
-
-    pub fn is_deleted(&self) -> bool {
-        self.deleted
-    }
-
-    /// Puts off `x-expires`.
-    pub fn touch(&mut self) {
-        self.last_used = self.now;
-    }
-
-    #[inline]
-    pub(super) fn expires_at(&self) -> Micros {
-        let unused_for = self.settings.expires.filter(|_| self.consumers.is_empty() && !self.deleted);
-        unused_for.map_or(NEVER, |span| self.last_used.saturating_add(micros(span)))
-    }
-
-    /// Whether the queue has gone unused for its `x-expires`.
-    pub fn has_expired(&self) -> bool {
-        self.expires_at() <= self.now
     }
 
     #[inline]

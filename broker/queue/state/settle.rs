@@ -3,7 +3,7 @@
 use super::State;
 use crate::clock::micros;
 use crate::queue::block::Block;
-use crate::queue::consumers::{ConsumerId, Consumers};
+use crate::queue::consumers::ConsumerId;
 use crate::queue::death::DeathReason;
 use crate::queue::settings::RetryType;
 use crate::store::{BlockId, Entry, Fate, Mark, QueueChange, Run};
@@ -114,6 +114,7 @@ impl State {
 
     /// Takes those of `run` that are still ready, for an operator to move or drop. `entries` are its block's.
     pub fn take(&mut self, run: Run, entries: &[Entry]) -> Run {
+        let run = if self.is_deleted() { run.with_mask(0) } else { run };
         let take = |block: &mut Block| {
             let ready = run.with_mask(run.mask & block.word(run.word).ready);
             block.learn_sizes(entries);
@@ -151,18 +152,5 @@ impl State {
         if self.totals().durable < durable {
             self.record(QueueChange::DropBlocks { first, last });
         }
-    }
-
-    /// Ends the queue and cancels its consumers. The journal hears of that as the end of its definition.
-    pub fn delete(&mut self) {
-        self.deleted = true;
-        self.backlog.remove(0..=BlockId::MAX);
-        self.consumers.iter_mut().for_each(|consumer| {
-            consumer.credit(u32::MAX);
-            consumer.spec.recipient.queue_deleted();
-        });
-        (self.consumers, self.seen_keys) = (Consumers::default(), None);
-        (self.departing, self.departing_count) = Default::default();
-        self.load_waiters.drain(..).for_each(|waiter| waiter.wake());
     }
 }

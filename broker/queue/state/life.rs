@@ -1,0 +1,78 @@
+//! The end of a queue: going unused, being deleted, and sending its last dead letters.
+
+use super::State;
+use crate::clock::{Micros, NEVER, micros};
+use crate::queue::consumers::Consumers;
+use crate::store::BlockId;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Life {
+    #[default]
+    Open,
+    /// Deleted, and sending the dead letters that it owed then. Its time stands still, so no more come due.
+    Draining {
+        since: Micros,
+    },
+    Ended,
+}
+
+impl State {
+    #[inline]
+    pub fn is_deleted(&self) -> bool {
+        self.life != Life::Open
+    }
+
+    #[inline]
+    pub(in crate::queue) fn has_ended(&self) -> bool {
+        self.life == Life::Ended
+    }
+
+    /// Puts off `x-expires`.
+    pub fn touch(&mut self) {
+        self.last_used = self.now;
+    }
+
+    /// When the queue is to be removed for going unused, or for having drained.
+    #[inline]
+    pub(in crate::queue) fn ends_at(&self) -> Micros {
+        match (self.life, self.settings.expires) {
+            (Life::Open, Some(span)) if self.consumers.is_empty() => self.last_used.saturating_add(micros(span)),
+            (Life::Draining { since }, _) if !self.owes_dead_letters() => since,
+            _ => NEVER,
+        }
+    }
+
+    /// Whether the queue has gone unused for its `x-expires`.
+    pub fn has_expired(&self) -> bool {
+        !self.is_deleted() && self.ends_at() <= self.now
+    }
+
+    pub fn has_drained(&self) -> bool {
+        self.is_deleted() && self.ends_at() <= self.now
+    }
+
+    /// Whether any message has been rejected, has expired or is over a limit, and has yet to be dead-lettered.
+    pub fn owes_dead_letters(&self) -> bool {
+        self.settings.dead_letter.is_some()
+            && (self.departing_count > 0 || self.backlog.next_due() <= self.now || self.must_drop_head())
+    }
+
+    /// Cancels the consumers, and has the queue take and deliver nothing more. It goes on sending dead letters.
+    pub fn delete(&mut self, at: Micros) {
+        self.life = Life::Draining { since: at };
+        self.consumers.iter_mut().for_each(|consumer| {
+            consumer.credit(u32::MAX);
+            consumer.spec.recipient.queue_deleted();
+        });
+        (self.consumers, self.seen_keys) = (Consumers::default(), None);
+        self.load_waiters.drain(..).for_each(|waiter| waiter.wake());
+    }
+
+    /// Deletes the queue with all that is in it. The journal hears of that as the end of its definition.
+    pub fn end(&mut self) {
+        self.delete(self.now);
+        self.life = Life::Ended;
+        self.backlog.remove(0..=BlockId::MAX);
+        (self.departing, self.departing_count) = Default::default();
+    }
+}

@@ -1,0 +1,172 @@
+//! Declaring and deleting queues.
+//!
+//! A deleted queue loses its name at once. If it still has dead letters to send it *drains* first, out of sight.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::Editor;
+use crate::access::{Permission, ResourceKind};
+use crate::amqp::wire::{AmqpError, Resource};
+use crate::clock::Micros;
+use crate::queue::settings::QueueSettings;
+use crate::queue::spec::{QueueSpec, QueueType};
+use crate::queue::{Guard, Identity, Queue, State};
+use crate::store::QueueId;
+use crate::vhost::stored::{StoredDrain, StoredQueue};
+use crate::vhost::{Actor, UNDELIVERABLE, VHost};
+
+impl VHost {
+    /// Deletes a queue of the broker's own accord, if it is still there and `is_due` holds under its lock.
+    pub fn retire_queue(&self, queue: &Arc<Queue>, is_due: impl FnOnce(&State) -> bool) {
+        if let Ok(mut editor) = self.edit() {
+            let mut state = queue.lock();
+            if !state.is_deleted() && is_due(&state) {
+                editor.remove_queue(queue, &mut state);
+            }
+        }
+    }
+
+    /// Ends a deleted queue that has sent its last dead letter.
+    pub(in crate::vhost) fn end_drained(&self, queue: &Arc<Queue>) {
+        if let Ok(mut editor) = self.edit() {
+            editor.edits.delete::<StoredDrain>((&self.name, queue.id));
+            let drained = editor.topology.draining.remove(&queue.id);
+            editor.removed.extend(drained);
+        }
+    }
+}
+
+impl Editor<'_> {
+    /// The declaration as it would be kept, or why it is refused.
+    pub fn validate_queue(&self, spec: QueueSpec) -> Result<QueueSpec, AmqpError> {
+        let vhost = &self.vhost.name;
+        if spec.name == UNDELIVERABLE {
+            let fixed = QueueSpec::new(UNDELIVERABLE).validated(vhost, QueueType::Classic)?;
+            return fixed.check_equivalent(&spec.validated(vhost, QueueType::Classic)?, vhost).map(|()| fixed);
+        }
+        spec.validated(vhost, self.topology.spec.default_queue_type.unwrap_or(self.vhost.commons.default_queue_type))
+    }
+
+    /// Returns the queue, and whether it is new. `server_named` allows a new name under the reserved prefix.
+    pub fn declare_queue(
+        &mut self,
+        spec: QueueSpec,
+        server_named: bool,
+        actor: Actor,
+    ) -> Result<(Arc<Queue>, bool), AmqpError> {
+        actor.may(Permission::Configure, ResourceKind::Queue, &spec.name)?;
+        let (spec, vhost) = (self.validate_queue(spec)?, self.name());
+        self.durable |= spec.durable && !spec.exclusive;
+        if let Some(queue) = self.topology.router.queue(&spec.name) {
+            actor.may_use(queue)?;
+            queue.spec.check_equivalent(&spec, &vhost)?;
+            return Ok((queue.clone(), false));
+        }
+        if !server_named {
+            Resource::queue(&spec.name, &vhost).check_unreserved()?;
+        }
+        if let Some(exchange) = spec.arguments.get("x-dead-letter-exchange") {
+            actor.may(Permission::Read, ResourceKind::Queue, &spec.name)?;
+            actor.may(Permission::Write, ResourceKind::Exchange, &exchange.to_string())?;
+        }
+        self.topology.spec.check_queue_limit(&self.topology.router, &spec.name)?;
+        let owner = actor.connection.filter(|_| spec.exclusive);
+        let queue = self.add_queue(self.next_queue_id(), spec, owner, State::default());
+        if queue.is_stored() {
+            self.edits.put(&StoredQueue { vhost, id: queue.id, spec: queue.spec.clone() });
+        }
+        // The first lock sets the timer of `x-expires`.
+        drop(queue.lock());
+        Ok((queue, true))
+    }
+
+    pub(super) fn next_queue_id(&self) -> QueueId {
+        self.vhost.commons.last_queue_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(super) fn make_queue(&self, identity: Identity, settings: QueueSettings, state: State) -> Arc<Queue> {
+        self.vhost.commons.last_queue_id.fetch_max(identity.id, Ordering::Relaxed);
+        Queue::new(identity, settings, state, self.vhost.commons.services.clone())
+    }
+
+    fn make_client_queue(&self, id: QueueId, spec: QueueSpec, owner: Option<u64>, state: State) -> Arc<Queue> {
+        let settings = self.topology.settings_of(&spec);
+        self.make_queue(Identity { id, vhost: self.name(), spec, owner, holds_delayed: false }, settings, state)
+    }
+
+    pub(in crate::vhost) fn add_queue(
+        &mut self,
+        id: QueueId,
+        spec: QueueSpec,
+        owner: Option<u64>,
+        state: State,
+    ) -> Arc<Queue> {
+        let queue = self.make_client_queue(id, spec, owner, state);
+        self.topology.router.add_queue(queue.name(), queue.clone());
+        self.routes_changed();
+        queue
+    }
+
+    /// Has a queue that was draining when the broker stopped go on with that.
+    pub(in crate::vhost) fn add_draining(
+        &mut self,
+        id: QueueId,
+        spec: QueueSpec,
+        deleted_at: Micros,
+        mut state: State,
+    ) {
+        state.delete(deleted_at);
+        let queue = self.make_client_queue(id, spec, None, state);
+        self.topology.draining.insert(id, queue);
+    }
+
+    /// Returns how many messages the queue held, not counting unacknowledged ones, or `None` if there is none.
+    pub fn delete_queue(
+        &mut self,
+        name: &str,
+        if_unused: bool,
+        if_empty: bool,
+        actor: Actor,
+    ) -> Result<Option<u64>, AmqpError> {
+        actor.may(Permission::Configure, ResourceKind::Queue, name)?;
+        let Some(queue) = self.topology.router.queue(name).cloned() else {
+            self.durable = true;
+            return Ok(None);
+        };
+        actor.may_use(&queue)?;
+        let mut state = queue.lock();
+        let stats = state.stats();
+        let refusal =
+            |why| Err(AmqpError::precondition_failed(format!("{} {why}", Resource::queue(name, &queue.vhost))));
+        if if_empty && stats.ready + stats.delayed > 0 {
+            return refusal("not empty");
+        }
+        if if_unused && stats.consumers > 0 {
+            return refusal("in use");
+        }
+        self.remove_queue(&queue, &mut state);
+        Ok(Some(stats.ready + stats.delayed))
+    }
+
+    fn remove_queue(&mut self, queue: &Arc<Queue>, state: &mut Guard) {
+        if let Some((_, removed)) = self.topology.router.remove_queue(queue.name()) {
+            self.forget(removed);
+        }
+        let (deleted_at, drains) = (state.now(), state.owes_dead_letters());
+        if queue.is_stored() {
+            self.edits.delete::<StoredQueue>((&queue.vhost, queue.name()));
+            if drains {
+                self.edits.put(&StoredDrain { vhost: self.name(), id: queue.id, spec: queue.spec.clone(), deleted_at });
+            }
+        }
+        self.store();
+        *self.vhost.commons.retired.lock() += *state.counters();
+        if drains {
+            state.delete(deleted_at);
+            self.topology.draining.insert(queue.id, queue.clone());
+        } else {
+            state.end();
+        }
+    }
+}

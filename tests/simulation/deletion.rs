@@ -1,0 +1,116 @@
+//! A queue that is deleted while it owes dead letters.
+
+use std::task::Waker;
+
+use leveret::amqp::wire::Table;
+use leveret::node::Upkeep;
+use leveret::queue::Disposition;
+use leveret::queue::spec::QueueSpec;
+use leveret::vhost::Actor;
+use serde_json::json;
+
+use crate::disk::FakeDisk;
+use crate::rig::{Letter, Rig, SIZES, START};
+
+const MESSAGES: u32 = 300;
+const MAX_LENGTH: u32 = 250;
+
+/// Deletes a queue before any worker has had a turn, and returns the ids that it owes to `dead`, in order.
+fn delete_in_debt(rig: &Rig, random: &mut fastrand::Rng) -> Vec<u32> {
+    let arguments =
+        json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead", "x-max-length": MAX_LENGTH});
+    let spec = QueueSpec { arguments: Table::from_json(&arguments).unwrap(), ..QueueSpec::new("doomed") };
+    let vhost = rig.vhost();
+    let (queue, _) = vhost.edit().unwrap().declare_queue(spec.clone(), false, Actor::OPERATOR).unwrap();
+
+    // Either a length limit or deadlines are at work: after a crash, one changes what the other takes.
+    let overflows = random.bool();
+    let (count, overflow) = if overflows { (MESSAGES, MESSAGES - MAX_LENGTH) } else { (MAX_LENGTH, 0) };
+    let mut owed: Vec<_> = (0..overflow).collect();
+    let mut publisher = rig.publisher();
+    for id in 0..count {
+        let ttl_ms = random.choice([None, Some(10), Some(30)]).unwrap().filter(|_| !overflows && id >= 5);
+        owed.extend((ttl_ms == Some(10)).then_some(id));
+        Letter { id, size: 40, ttl_ms, ..Letter::default() }.stage(&mut publisher, "", "doomed", rig.now());
+    }
+    publisher.commit();
+    for id in 0..if overflows { 0 } else { random.u32(0..5) } {
+        let (mut state, mut run) = (queue.lock(), None);
+        state.get(false, Waker::noop(), |delivery, _| run = Some(delivery.run));
+        state.dispose(run.unwrap(), None, Disposition::Discard);
+        owed.push(id);
+    }
+    if random.bool() {
+        queue.lock().squeeze();
+        queue.page_out().unwrap();
+    }
+    rig.engine.clock().advance(20_000);
+
+    let mut editor = vhost.edit().unwrap();
+    editor.delete_queue("doomed", false, false, Actor::OPERATOR).unwrap();
+    assert!(editor.declare_queue(spec, false, Actor::OPERATOR).unwrap().1, "the name is free at once");
+    editor.finish();
+    rig.engine.store().journal.flush().unwrap();
+    owed.sort_unstable();
+    owed
+}
+
+fn finish_work(rig: &Rig) {
+    for _ in 0..3 {
+        rig.engine.clock().advance(1_000_000);
+        while rig.tend() {
+            Upkeep::default().checkpoint(&rig.engine, || {}).unwrap();
+        }
+    }
+}
+
+fn sorted(mut ids: Vec<u32>) -> Vec<u32> {
+    ids.sort_unstable();
+    ids
+}
+
+#[test]
+fn a_deleted_queue_sends_each_dead_letter_that_it_owed_once_and_no_other() {
+    for seed in 0..200 {
+        let (disk, mut random) = (FakeDisk::seeded(seed), fastrand::Rng::with_seed(seed));
+        let mut rig = Rig::open(&disk, SIZES, START).unwrap();
+        rig.provision();
+        let backlogs = rig.engine.all_backlogs().len() + 1;
+        let owed = delete_in_debt(&rig, &mut random);
+        for _ in 0..random.u8(0..8) {
+            rig.engine.clock().advance(random.u64(0..40_000));
+            match random.u8(0..4) {
+                0 => _ = rig.tend(),
+                1 => rig.engine.store().journal.flush().unwrap(),
+                2 => Upkeep::default().checkpoint(&rig.engine, || _ = rig.tend()).unwrap(),
+                _ => {
+                    disk.cut_power();
+                    rig = Rig::open(&disk, SIZES, rig.now()).unwrap();
+                }
+            }
+        }
+        finish_work(&rig);
+        assert_eq!((sorted(rig.ready("dead")), rig.ready("doomed")), (owed, vec![]), "seed {seed}");
+        assert_eq!(rig.engine.all_backlogs().len(), backlogs, "seed {seed}");
+        rig.engine.store().journal.flush().unwrap();
+        let restarted = Rig::open(&disk, SIZES, rig.now()).unwrap();
+        assert_eq!(restarted.engine.all_backlogs().len(), backlogs, "seed {seed}");
+    }
+}
+
+#[test]
+fn on_a_full_disk_a_deleted_queue_gives_back_all_but_its_dead_letters() {
+    for seed in 0..20 {
+        let rig = Rig::open(&FakeDisk::seeded(seed), SIZES, START).unwrap();
+        rig.provision();
+        let owed = delete_in_debt(&rig, &mut fastrand::Rng::with_seed(seed));
+        rig.engine.store().volume.measured(0, 1 << 30);
+        while rig.tend() {}
+        let kept: u64 = rig.engine.all_backlogs().iter().map(|queue| queue.stats().persistent).sum();
+        assert!((1..=owed.len() as u64).contains(&kept), "seed {seed}: {kept} are kept");
+
+        rig.engine.store().volume.measured(1 << 40, 0);
+        finish_work(&rig);
+        assert_eq!(rig.ready("dead").len() as u64, kept, "seed {seed}");
+    }
+}
