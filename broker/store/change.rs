@@ -188,7 +188,7 @@ pub(super) fn decode(payload: &[u8], messages: &mut Records) -> Option<Vec<Chang
         let [index, head_len, body_len] = [(); 3].map(|()| rest.try_get_u32_le().ok().map(|number| number as usize));
         let deadline = rest.try_get_u64_le().ok()?;
         (messages.len()..index?).for_each(|_| messages.push_gap());
-        messages.packed.extend_from_slice(rest.split_off(..head_len?)?);
+        messages.packed.to_mut().extend_from_slice(rest.split_off(..head_len?)?);
         messages.finish_record(Body::Borrowed(rest.split_off(..body_len?)?), deadline);
     }
     Some(changes)

@@ -7,6 +7,7 @@ use std::io;
 
 use bytes::Bytes;
 
+use super::packed::Packed;
 use super::records::{Entry, LARGE_BODY, Records};
 use crate::clock::Micros;
 
@@ -75,12 +76,12 @@ impl Slot {
 impl Loaded {
     /// Reads `slots`, with one call of `read` for each stretch of neighbours.
     pub(super) fn read(slots: &[Slot], read: impl Fn(&mut [u8], u64) -> io::Result<()>) -> io::Result<Self> {
-        let packed = vec![0; slots.iter().map(|slot| (slot.end - slot.start) as usize).sum()];
+        let packed = Packed::Own(vec![0; slots.iter().map(|slot| (slot.end - slot.start) as usize).sum()]);
         let mut records = Records { packed, entries: Vec::with_capacity(slots.len()), ..Records::default() };
         let mut filled = 0;
         for stretch in slots.chunk_by(|slot, next| slot.end == next.start) {
             let (start, end) = (stretch[0].start, stretch[stretch.len() - 1].end);
-            read(&mut records.packed[filled as usize..][..(end - start) as usize], start.into())?;
+            read(&mut records.packed.to_mut()[filled as usize..][..(end - start) as usize], start.into())?;
             for slot in stretch {
                 let entry = Entry { end: filled + slot.end - start, body_len: slot.body_len, deadline: slot.deadline };
                 if entry.is_large() {

@@ -6,6 +6,7 @@ mod checkpoint;
 mod directory;
 pub mod disk;
 mod journal;
+mod packed;
 mod records;
 mod segments;
 mod volume;
@@ -93,7 +94,9 @@ impl Store {
         let journal = Journal::open(volume.clone(), &names, sizes.journal_file, known, |position, payload| {
             let changes = change::decode(payload, &mut messages);
             unreadable = unreadable.or(changes.is_none().then_some(position));
-            copied += changes.as_ref().map_or(0, |changes| change::extra_copies(changes, &messages));
+            let copies = changes.as_ref().map_or(0, |changes| change::extra_copies(changes, &messages));
+            messages.expect_copies(copies as usize);
+            copied += copies;
             for change in changes.into_iter().flatten() {
                 match change {
                     Change::Queue(queue, change) => recovery.replay(position, queue, change, &messages),

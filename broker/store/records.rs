@@ -6,10 +6,16 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use crc32fast::Hasher;
 
+use super::packed::{LEAST_SHARED, Packed};
 use crate::clock::{Micros, NEVER};
 
 /// From this size a body is shared between queues and sockets rather than copied.
 pub const LARGE_BODY: usize = 32 << 10;
+
+/// The most that a wide fan-out copies. Beyond that its queues share the bytes.
+const MOST_COPIED: usize = 8 << 20;
+/// Narrower ones copy, as one block would keep all that it shares in memory.
+const WIDE: usize = 16;
 
 const PERSISTENT: u8 = 1;
 const REDELIVERED: u8 = 2;
@@ -77,7 +83,7 @@ impl Entry {
 pub struct Records {
     pub(super) entries: Vec<Entry>,
     /// Envelopes, each followed by its body unless that is large.
-    pub(super) packed: Vec<u8>,
+    pub(super) packed: Packed,
     /// Large bodies, by ascending index.
     pub(super) large: Vec<(u32, Bytes)>,
     pub(super) large_len: usize,
@@ -127,10 +133,11 @@ impl Records {
         let mut fixed = [0; FIXED_LEN];
         fixed[..5].copy_from_slice(&[flags, priority, hops, exchange.len() as u8, routing_key.len() as u8]);
         fixed[5..].copy_from_slice(&published_at.to_le_bytes());
-        self.packed.extend_from_slice(&fixed);
-        self.packed.extend_from_slice(exchange);
-        self.packed.extend_from_slice(routing_key);
-        self.packed.extend_from_slice(properties);
+        let packed = self.packed.to_mut();
+        packed.extend_from_slice(&fixed);
+        packed.extend_from_slice(exchange);
+        packed.extend_from_slice(routing_key);
+        packed.extend_from_slice(properties);
         self.finish_record(body, deadline);
     }
 
@@ -138,7 +145,7 @@ impl Records {
     pub(super) fn finish_record(&mut self, body: Body, deadline: Micros) {
         let bytes = body.bytes();
         match body {
-            _ if bytes.len() < LARGE_BODY => self.packed.extend_from_slice(bytes),
+            _ if bytes.len() < LARGE_BODY => self.packed.to_mut().extend_from_slice(bytes),
             Body::Borrowed(_) => self.keep_large(self.len(), Bytes::copy_from_slice(bytes)),
             Body::Shared(shared) => self.keep_large(self.len(), shared.clone()),
         }
@@ -155,12 +162,27 @@ impl Records {
         self.finish_record(Body::Borrowed(&[]), NEVER);
     }
 
+    /// Prepares for queues to take `bytes` of these records in all, so that no width of fan-out exhausts memory.
+    #[inline]
+    pub fn expect_copies(&mut self, bytes: usize) {
+        if bytes > MOST_COPIED.max(WIDE * self.packed.len()) {
+            self.packed.share();
+        }
+    }
+
+    /// Whether empty records that are extended with `range` will share its bytes.
+    #[inline]
+    pub fn lends(&self, range: Range<usize>) -> bool {
+        matches!(self.packed, Packed::Shared(_))
+            && (self.start(range.end) - self.start(range.start)) as usize >= LEAST_SHARED
+    }
+
     /// Copies a run of records in one piece. `deadline` maps each one's deadline.
     #[inline]
     pub fn extend(&mut self, source: &Records, range: Range<usize>, deadline: impl Fn(Micros) -> Micros) {
         let (first, start) = (self.len(), source.start(range.start));
         let shift = (self.packed.len() as u32).wrapping_sub(start);
-        self.packed.extend_from_slice(source.bytes(start..source.start(range.end)));
+        self.packed.extend(&source.packed, start as usize..source.start(range.end) as usize);
         let moved =
             |entry: &Entry| Entry { end: entry.end.wrapping_add(shift), deadline: deadline(entry.deadline), ..*entry };
         self.entries.extend(source.entries[range.clone()].iter().map(moved));
@@ -294,10 +316,15 @@ mod tests {
             for (n, body) in bodies.iter().enumerate() {
                 source.push(&envelope(n), Body::Borrowed(body), n as u64);
             }
+            source.expect_copies(random.usize(..2 * MOST_COPIED));
             let (start, end) = (random.usize(0..6), random.usize(6..=12));
             let mut copy = Records::default();
             copy.push_gap();
             copy.extend(&source, start..end, |deadline| deadline + 100);
+            assert_eq!(matches!(copy.packed, Packed::Shared(_)), source.lends(start..end), "seed {seed}");
+            if random.bool() {
+                copy.push_gap();
+            }
             for (index, n) in (1..).zip(start..end) {
                 let message = copy.get(index);
                 assert_eq!((message.envelope, message.body.bytes()), (envelope(n), &bodies[n][..]), "seed {seed}");

@@ -174,7 +174,7 @@ impl Segments {
     pub fn write(&self, records: &Records, durable: bool) -> io::Result<Extent> {
         let directory = Directory::encode(records);
         let directory_checksum = crc32fast::hash(&directory);
-        let mut parts = vec![&directory[..], &records.packed];
+        let mut parts = vec![&directory[..], &records.packed[..]];
         parts.extend(records.large.iter().map(|(_, body)| &body[..]));
         let len = (directory.len() + records.size()) as u32;
 

@@ -9,7 +9,11 @@ use crate::amqp::wire::Properties;
 use crate::clock::{Micros, NEVER};
 use crate::queue::{ConsumerId, Disposition, Guard, Queue, Sender, Services};
 use crate::routing::delay_ms;
-use crate::store::{Body, Change, Envelope, Position, QueueId, Records, Run};
+use crate::store::{Body, Change, Envelope, LARGE_BODY, Position, QueueId, Records, Run};
+
+const HEAVY: usize = 4 << 20;
+/// What a message takes in a queue besides its bytes.
+const MESSAGE_OVERHEAD: usize = 32;
 
 #[derive(Default)]
 struct Work {
@@ -25,6 +29,7 @@ pub struct Batch {
     last_slot: usize,
     spare: Vec<Work>,
     record: Vec<Change>,
+    weight: usize,
 }
 
 #[derive(Default)]
@@ -46,8 +51,9 @@ pub(super) fn stage<'q>(
     queues: impl Iterator<Item = &'q Arc<Queue>>,
 ) -> Range<u32> {
     let first = batch.len();
-    let mut copies = [None; 2];
+    let (mut copies, mut count) = ([None; 2], 0);
     for queue in queues {
+        count += 1;
         let index = *copies[usize::from(queue.holds_delayed)].get_or_insert_with(|| {
             let delay =
                 || delay_ms(&Properties::trusted(envelope.properties)).map_or(NEVER, |ms| ms.saturating_mul(1000));
@@ -56,6 +62,7 @@ pub(super) fn stage<'q>(
         });
         batch.send(queue, index..index + 1);
     }
+    batch.weigh(envelope, body, count);
     first..batch.len()
 }
 
@@ -68,6 +75,28 @@ impl Batch {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.queues.is_empty() && self.messages.is_empty()
+    }
+
+    /// Counts a message that goes to `queues` queues.
+    #[inline]
+    pub(super) fn weigh(&mut self, envelope: &Envelope, body: Body, queues: usize) {
+        let head = envelope.exchange.len() + envelope.routing_key.len() + envelope.properties.len() + MESSAGE_OVERHEAD;
+        self.weight += match body.bytes().len() {
+            shared @ LARGE_BODY.. => head * queues + shared,
+            copied => (head + copied) * queues,
+        };
+    }
+
+    /// About how much memory the staged messages will take once they are in their queues.
+    #[inline]
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// Whether it is time to commit, so that limits are looked at before a wide fan-out multiplies much more.
+    #[inline]
+    pub(super) fn is_heavy(&self) -> bool {
+        self.weight >= HEAVY
     }
 
     #[inline]
@@ -109,6 +138,7 @@ impl Batch {
     /// is appended, or an ack could be journalled before its publish.
     fn apply(&mut self, services: &Services, sender: Sender, mut source: Option<&mut Source>) -> Committed {
         self.queues.sort_unstable_by_key(|(queue, _)| queue.id);
+        self.messages.expect_copies(self.weight.saturating_sub(self.messages.size()));
         let mut committed = Committed::default();
         let mut held: Vec<(QueueId, Guard)> = Vec::new();
         let mut any_repeat = false;
@@ -165,6 +195,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.messages.clear();
         self.record.clear();
+        self.weight = 0;
         self.slots.clear();
         for (_, mut work) in self.queues.drain(..) {
             work.arrivals.clear();
@@ -217,6 +248,10 @@ impl Move {
     ) {
         let copies = stage(&mut self.batch, envelope, body, ttl, queues);
         self.messages.push((from, copies));
+    }
+
+    pub fn is_heavy(&self) -> bool {
+        self.batch.is_heavy()
     }
 
     /// Settles in `source` each message that some queue took. Returns the others, which are still taken there, and

@@ -75,12 +75,16 @@ impl Exit<'_> {
         }
     }
 
-    fn route(&self, topology: &Topology, Mover { staged, properties, scratch }: &mut Mover) {
+    /// Stages the messages, and returns those that must wait for the next batch because the rest fan out so widely.
+    fn route(&self, topology: &Topology, Mover { staged, properties, scratch }: &mut Mover) -> Vec<(Run, DeathReason)> {
         let (exchange, origin) = match &self.dead_letter {
             Some(dead_letter) => (dead_letter.exchange.as_bytes(), Origin::Broker),
             None => (self.queue.name().as_bytes(), Origin::Released),
         };
-        for (run, reason, message) in self.messages() {
+        let mut messages = self.messages();
+        while !staged.is_heavy()
+            && let Some((run, reason, message)) = messages.next()
+        {
             let envelope = self.rewrite(reason, message.envelope, properties);
             let properties = &Properties::trusted(envelope.properties);
             let request = routing::Message { routing_key: envelope.routing_key, properties, origin };
@@ -92,6 +96,7 @@ impl Exit<'_> {
             let queues = routed.iter().flat_map(|routed| routed.queues()).filter(|queue| !cycles(queue));
             staged.add(run, &envelope, message.body, ttl_of(properties).unwrap_or(NEVER), queues);
         }
+        messages.map(|(run, reason, _)| (run, reason)).collect()
     }
 }
 
@@ -106,7 +111,7 @@ impl VHost {
             // The policy that named the exchange has been cleared since.
             let mut state = queue.lock();
             batch.iter().for_each(|departure| state.settle(departure.run));
-            state.departed(&batch);
+            state.departed(&batch, &[]);
             return Ok(());
         }
         let blocks = open_blocks(queue, &batch).inspect_err(|_| queue.lock().postpone(&batch))?;
@@ -115,12 +120,12 @@ impl VHost {
         let sender = if queue.holds_delayed { Sender::Publisher } else { Sender::Queue };
         let exit = Exit { queue, dead_letter, unix_seconds, batch: &batch, blocks };
 
-        exit.route(&self.topology(), mover);
+        let left = exit.route(&self.topology(), mover);
         let (mut unplaced, _) = mover.staged.commit(services, queue, sender);
         while !unplaced.is_empty() {
             unplaced = self.keep_undeliverable(&exit, unplaced, mover);
         }
-        queue.lock().departed(&batch);
+        queue.lock().departed(&batch, &left);
         Ok(())
     }
 

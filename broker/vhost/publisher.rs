@@ -13,14 +13,10 @@ use crate::clock::{Micros, NEVER};
 use crate::queue::Queue;
 use crate::queue::keys::MAX_TTL_MS;
 use crate::routing::{self, BCC_HEADER, CC_HEADER, Origin, Scratch};
-use crate::store::{Body, Envelope, LARGE_BODY};
+use crate::store::{Body, Envelope};
 
 /// Bounds the route cache: its keys and their queues, counted together.
 const MOST_CACHED: usize = 32 << 10;
-
-const HEAVY: usize = 4 << 20;
-/// What a message takes in a queue besides its bytes.
-const MESSAGE_OVERHEAD: usize = 32;
 
 /// One message as a client sent it.
 pub struct Publish<'a> {
@@ -87,7 +83,6 @@ pub struct Publisher {
     /// Messages from this index on follow the cache's last route, and are not yet listed with its queues.
     unsent: u32,
     scratch: Scratch,
-    weight: usize,
 }
 
 /// A message's own TTL, from its `expiration` property.
@@ -106,7 +101,7 @@ pub fn ttl_of(properties: &Properties) -> Result<Micros, AmqpError> {
 impl Publisher {
     pub fn new(vhost: Arc<VHost>, grant: Option<Arc<Grant>>, may_impersonate: bool) -> Self {
         let (batch, cache, scratch) = Default::default();
-        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, scratch, weight: 0 }
+        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, scratch }
     }
 
     /// A publisher with the same rights, nothing staged and no buffers.
@@ -129,16 +124,16 @@ impl Publisher {
         (self.grant, self.may_impersonate) = (grant, may_impersonate);
     }
 
-    /// About how much memory the staged messages will take once they are in their queues.
+    /// See [`Batch::weight`].
     #[inline]
     pub fn weight(&self) -> usize {
-        self.weight
+        self.batch.weight()
     }
 
-    /// Whether it is time to commit, so that limits are looked at before a wide fan-out multiplies much more.
+    /// See [`Batch::is_heavy`].
     #[inline]
     pub fn is_heavy(&self) -> bool {
-        self.weight >= HEAVY
+        self.batch.is_heavy()
     }
 
     /// For settlements that are to be committed with the publishes.
@@ -180,7 +175,7 @@ impl Publisher {
         match &self.cache.route {
             Some(route) if !has_more_keys() => Ok((!route.is_empty()).then(|| {
                 self.batch.messages.push(&envelope, body, ttl);
-                self.weight += weight(&envelope, body, route.len());
+                self.batch.weigh(&envelope, body, route.len());
                 self.batch.len() - 1
             })),
             _ => self.route(envelope, properties, body, ttl),
@@ -211,7 +206,6 @@ impl Publisher {
         let envelope = if routed.has_bcc { Envelope { properties: &without_bcc, ..envelope } } else { envelope };
         let copies = stage(&mut self.batch, &envelope, body, ttl, routed.queues());
         self.unsent = copies.end;
-        self.weight += weight(&envelope, body, routed.queues().len());
         Ok(copies.into_iter().next())
     }
 
@@ -237,17 +231,8 @@ impl Publisher {
 
     pub fn commit(&mut self) -> Committed {
         self.send_unsent();
-        (self.unsent, self.weight) = (0, 0);
+        self.unsent = 0;
         self.batch.commit(self.vhost.services())
-    }
-}
-
-#[inline]
-fn weight(envelope: &Envelope, body: Body, queues: usize) -> usize {
-    let head = envelope.exchange.len() + envelope.routing_key.len() + envelope.properties.len() + MESSAGE_OVERHEAD;
-    match body.bytes().len() {
-        shared @ LARGE_BODY.. => head * queues + shared,
-        copied => (head + copied) * queues,
     }
 }
 

@@ -6,6 +6,7 @@ mod clients;
 mod damage;
 mod deletion;
 mod disk;
+mod fan_out;
 mod model;
 mod rig;
 mod world;

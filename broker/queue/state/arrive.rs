@@ -161,6 +161,11 @@ impl State {
     /// Appends as many messages of one class as the open block of their priority has room for.
     #[inline]
     fn append_alike(&mut self, messages: &Records, range: Range<usize>, (durable, priority): (bool, u8)) -> Arrival {
+        // Shared bytes get a block of their own, as adding to them would copy them.
+        let shared = messages.lends(range.clone());
+        if shared {
+            self.open.retain(|(level, _)| *level != priority);
+        }
         let (block, block_size) = (self.open_block(priority), self.block_size);
         let (at, queue_ttl) = (self.now, self.settings.message_ttl.map_or(NEVER, micros));
         let fill = |open: &mut Block| {
@@ -172,7 +177,7 @@ impl State {
             (arrival, open.len() == MOST_MESSAGES || size(open) >= block_size)
         };
         let (arrival, full) = self.backlog.edit(block, fill).expect("the open block exists");
-        if full {
+        if full || shared {
             self.close_block(block);
         }
         if durable {

@@ -172,15 +172,16 @@ impl State {
 
     /// Lists again a batch that cannot be moved yet.
     pub fn postpone(&mut self, batch: &[Departure]) {
-        if !self.has_ended() {
-            batch.iter().rev().for_each(|one| self.departing.push_front((one.run, one.reason)));
-        }
+        self.departed(batch, &Vec::from_iter(batch.iter().map(|one| (one.run, one.reason))));
     }
 
-    /// Notes that a batch has been dealt with.
-    pub fn departed(&mut self, batch: &[Departure]) {
-        let count: u32 = batch.iter().map(|one| one.run.count()).sum();
-        self.departing_count = self.departing_count.saturating_sub(count.into());
+    /// Notes that a batch has been dealt with, but for those of it that are `left`, which are the next to go.
+    pub fn departed(&mut self, batch: &[Departure], left: &[(Run, DeathReason)]) {
+        if !self.has_ended() {
+            left.iter().rev().for_each(|one| self.departing.push_front(*one));
+            self.departing_count += left.iter().map(|(run, _)| u64::from(run.count())).sum::<u64>();
+            self.departing_count -= batch.iter().map(|one| u64::from(one.run.count())).sum::<u64>();
+        }
     }
 
     #[inline]
