@@ -170,10 +170,6 @@ impl<'a> DeathEntry<'a> {
         let keys = self.0.get("routing-keys").and_then(ValueRef::as_array);
         keys.unwrap_or_default().iter().filter_map(ValueRef::as_bytes)
     }
-
-    pub fn original_expiration(self) -> Option<&'a [u8]> {
-        self.bytes("original-expiration")
-    }
 }
 
 #[inline]

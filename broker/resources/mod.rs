@@ -203,6 +203,7 @@ impl Resources {
         store.volume.measured(watch.readings.free_disk, watch.readings.disk_limit_bytes());
         let (pressure, ceiling) = watch.readings.assess(messages, !store.volume.is_low());
         self.watermark.store(watch.readings.watermark_bytes(), Relaxed);
+        store.limit_replay(watch.readings.watermark_bytes() / 2);
         memory.set_limits(pressure, ceiling);
 
         let alarms: Vec<_> = self.alarms().collect();

@@ -78,6 +78,7 @@ pub struct Store {
     catalog: Mutex<Catalog>,
     checkpointed: AtomicU64,
     checkpoint_interval: AtomicU64,
+    longest_interval: AtomicU64,
 }
 
 impl Store {
@@ -126,6 +127,7 @@ impl Store {
             catalog: catalog.into(),
             checkpointed,
             checkpoint_interval,
+            longest_interval: u64::MAX.into(),
         })
     }
 
@@ -166,7 +168,12 @@ impl Store {
 
     #[inline]
     pub fn checkpoint_interval(&self) -> u64 {
-        self.checkpoint_interval.load(Relaxed)
+        self.checkpoint_interval.load(Relaxed).min(self.longest_interval.load(Relaxed))
+    }
+
+    /// Replay keeps what it reads in memory. This has checkpoints come often enough for that to fit in `bytes`.
+    pub fn limit_replay(&self, bytes: u64) {
+        self.longest_interval.store((bytes / 2).max(self.sizes.checkpoint_interval / 4), Relaxed);
     }
 
     /// Whether those who add messages should wait, for the journal to be written or for a checkpoint to cut it.

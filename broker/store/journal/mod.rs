@@ -167,12 +167,6 @@ impl Journal {
         Poll::Pending
     }
 
-    /// Has all that is appended synced now, without waiting for it.
-    pub fn hurry(&self) {
-        self.pending.lock().wanted = self.end();
-        self.work.notify_one();
-    }
-
     pub async fn wait_synced(&self, position: Position) {
         std::future::poll_fn(|context| self.poll_synced(position, context.waker())).await;
     }

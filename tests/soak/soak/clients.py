@@ -16,7 +16,7 @@ from pika.adapters.blocking_connection import BlockingChannel
 from pika.adapters.utils.connection_workflow import AMQPConnectorException
 from pika.exceptions import AMQPConnectionError, ChannelWrongStateError, ConnectionClosedByBroker, NackError
 
-from .lanes import LANES, QUEUES, RETRY_SECONDS, Lane
+from .lanes import LANES, QUEUES, RETRY_SECONDS, SHORT_LIVED, Lane
 from .ledger import CLOCK_TOLERANCE_SECONDS, Entry, Ledger, Promise
 
 CONNECTION_FORCED = 320
@@ -122,7 +122,11 @@ class Clients:
         else:
             channel.confirm_delivery()
         while not self.draining.wait(random.expovariate(lane.per_second)) and time.monotonic() < end:
-            if lane.transacted:
+            if lane.short_lived:
+                channel.queue_declare(lane.name, durable=True, arguments=SHORT_LIVED)
+                self.transact(channel, lane, random.randint(1, 20), commit=True)
+                channel.queue_delete(lane.name)
+            elif lane.transacted:
                 self.transact(channel, lane, random.randint(1, 5), commit=random.random() < 0.8)
             else:
                 self.ledger.answered([self.send(channel, lane)], Promise.CONFIRMED)

@@ -18,6 +18,7 @@ class Lane:
     delayed: bool = False
     transacted: bool = False
     sent_twice: bool = False
+    short_lived: bool = False  # Its queue is declared before each transaction, and deleted straight after.
 
     def destinations(self) -> tuple[tuple[str, ...], ...]:
         return self.copies or ((self.name,),)
@@ -36,6 +37,7 @@ LANES = [
     Lane("unique", sent_twice=True, per_second=4),
     Lane("purged"),
     Lane("tx", copies=(("tx.relayed",),), transacted=True, per_second=3),
+    Lane("doomed", copies=(("doomed.dead",),), transacted=True, short_lived=True, per_second=2),
 ]
 
 
@@ -59,6 +61,9 @@ QUEUES: dict[str, dict[str, Any]] = {queue: {} for lane in LANES for copy in lan
     "unique": {"x-message-deduplication": True, "x-deduplication-key": "message-id", "x-cache-ttl": 60_000},
     "tx": {},
 }
+
+# A queue with these owes a dead letter for each message as soon as it has it.
+SHORT_LIVED = {"x-message-ttl": 0, **dead_letters_to("doomed.dead")}
 
 # These lose their messages to a TTL or a replay, never to a consumer.
 UNREAD = {"ttl", "retry.dead"}
