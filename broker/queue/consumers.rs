@@ -2,7 +2,8 @@
 //!
 //! Dealing a message only notes it as the consumer's. Its connection collects the bytes when it has room for them.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -58,10 +59,11 @@ pub struct ConsumerSpec {
     pub shared: Arc<SharedPrefetch>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Sorts by seniority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConsumerId {
-    slot: u32,
     serial: u32,
+    slot: u32,
 }
 
 pub struct Consumer {
@@ -159,10 +161,15 @@ impl Consumer {
 pub struct Consumers {
     all: Slab<Consumer>,
     /// For each priority, highest first, those who may have room, in turn. No level is empty.
-    turns: Vec<(i64, VecDeque<u32>)>,
+    turns: BTreeMap<Reverse<i64>, VecDeque<ConsumerId>>,
+    /// Removed consumers are left in `turns` to be passed over, until there have been as many as remain.
+    removed: usize,
     serials: u32,
+    exclusive: bool,
     single_active: bool,
-    active: Option<u32>,
+    active: Option<ConsumerId>,
+    /// Those who wait to be the single active one: by priority, and then by seniority.
+    standby: BTreeSet<(Reverse<i64>, ConsumerId)>,
 }
 
 impl Consumers {
@@ -187,12 +194,13 @@ impl Consumers {
 
     /// Whether an exclusive consumer, present or wanted, stands in the way of another.
     pub fn excludes(&self, exclusive: bool) -> bool {
-        self.all.iter().next().is_some_and(|(_, first)| exclusive || first.spec.exclusive)
+        !self.is_empty() && (exclusive || self.exclusive)
     }
 
     pub fn add(&mut self, spec: ConsumerSpec) -> ConsumerId {
         self.serials = self.serials.wrapping_add(1);
-        let serial = self.serials;
+        let (serial, priority) = (self.serials, spec.priority);
+        self.exclusive = spec.exclusive;
         spec.recipient.set_active(!self.single_active);
         let dealt = VecDeque::new();
         let consumer = Consumer {
@@ -207,6 +215,7 @@ impl Consumers {
             notified: false,
         };
         let id = ConsumerId { slot: self.all.insert(consumer) as u32, serial };
+        self.standby.extend(self.single_active.then_some((Reverse(priority), id)));
         self.elect();
         self.offer_turn(id);
         id
@@ -219,25 +228,28 @@ impl Consumers {
         }
         let mut consumer = self.all.remove(id.slot as usize);
         consumer.credit(consumer.borrowed);
-        if consumer.in_turn {
-            self.turns.iter_mut().for_each(|(_, level)| level.retain(|slot| *slot != id.slot));
-            self.turns.retain(|(_, level)| !level.is_empty());
+        self.removed += 1;
+        if self.removed > self.all.len() {
+            self.removed = 0;
+            let is_present =
+                |id: &ConsumerId| self.all.get(id.slot as usize).is_some_and(|one| one.serial == id.serial);
+            self.turns.values_mut().for_each(|level| level.retain(is_present));
+            self.turns.retain(|_, level| !level.is_empty());
         }
-        self.active.take_if(|active| *active == id.slot);
+        self.standby.remove(&(Reverse(consumer.spec.priority), id));
+        self.active.take_if(|active| *active == id);
         self.elect();
         consumer.dealt.into_iter().map(|(run, _)| run).collect()
     }
 
-    /// On a single-active-consumer queue, fills the vacancy: by priority, and then by seniority.
+    /// On a single-active-consumer queue, fills the vacancy.
     fn elect(&mut self) {
-        if self.single_active && self.active.is_none() {
-            let rank =
-                |(_, consumer): &(usize, &Consumer)| (std::cmp::Reverse(consumer.spec.priority), consumer.serial);
-            if let Some((slot, consumer)) = self.all.iter().min_by_key(rank) {
-                consumer.spec.recipient.set_active(true);
-                self.active = Some(slot as u32);
-                self.offer_turn(ConsumerId { slot: slot as u32, serial: consumer.serial });
-            }
+        if self.active.is_none()
+            && let Some((_, id)) = self.standby.pop_first()
+        {
+            self.all[id.slot as usize].spec.recipient.set_active(true);
+            self.active = Some(id);
+            self.offer_turn(id);
         }
     }
 
@@ -258,14 +270,11 @@ impl Consumers {
     /// Puts a consumer that may have room back in the rotation.
     #[inline]
     pub fn offer_turn(&mut self, id: ConsumerId) {
-        let eligible = !self.single_active || self.active == Some(id.slot);
+        let eligible = !self.single_active || self.active == Some(id);
         let Some(consumer) = self.get(id).filter(|consumer| eligible && !consumer.in_turn) else { return };
         consumer.in_turn = true;
-        let priority = consumer.spec.priority;
-        match self.turns.binary_search_by(|(level, _)| priority.cmp(level)) {
-            Ok(at) => self.turns[at].1.push_back(id.slot),
-            Err(at) => self.turns.insert(at, (priority, VecDeque::from([id.slot]))),
-        }
+        let priority = Reverse(consumer.spec.priority);
+        self.turns.entry(priority).or_default().push_back(id);
     }
 
     pub fn offer_all_turns(&mut self) {
@@ -278,21 +287,75 @@ impl Consumers {
     pub fn deal(&mut self, run: Run, entries: &[Entry], allowance: Allowance) -> Run {
         let mut rest = run;
         while rest.mask != 0
-            && let Some((_, level)) = self.turns.first_mut()
+            && let Some(mut first) = self.turns.first_entry()
         {
-            let slot = level.pop_front().expect("no level is empty");
-            let consumer = &mut self.all[slot as usize];
+            let level = first.get_mut();
+            let id = level.pop_front().expect("no level is empty");
             let share = if level.is_empty() { rest } else { rest.with_mask(rest.mask & rest.mask.wrapping_neg()) };
-            if let Some(dealt) = consumer.accept(share, entries, allowance) {
-                rest.mask &= !dealt.mask;
-                level.push_back(slot);
-            } else {
-                consumer.in_turn = false;
-                if level.is_empty() {
-                    self.turns.remove(0);
+            if let Some(consumer) = self.all.get_mut(id.slot as usize).filter(|consumer| consumer.serial == id.serial) {
+                match consumer.accept(share, entries, allowance) {
+                    Some(dealt) => {
+                        rest.mask &= !dealt.mask;
+                        level.push_back(id);
+                    }
+                    None => consumer.in_turn = false,
                 }
+            }
+            if level.is_empty() {
+                first.remove();
             }
         }
         run.with_mask(run.mask & !rest.mask)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Body, Envelope, Records};
+
+    struct Unheard;
+
+    impl Recipient for Unheard {
+        fn deliveries_wait(&self) {}
+        fn queue_deleted(&self) {}
+        fn set_active(&self, _: bool) {}
+    }
+
+    #[test]
+    fn whoever_comes_and_goes_a_message_is_dealt_to_the_one_whose_turn_it_is() {
+        let mut records = Records::default();
+        records.push(&Envelope::default(), Body::Borrowed(b""), 0);
+        let (run, allowance) = (Run::single(0, 0), Allowance { uncollected_bytes: 1, unsettled: 1 });
+        for seed in 0..200 {
+            let (mut random, single_active) = (fastrand::Rng::with_seed(seed), seed % 2 == 0);
+            let mut consumers = Consumers::new(single_active);
+            // In the order of their turns, which for a single active consumer is that of their arrival.
+            let (mut model, mut active) = (Vec::<(ConsumerId, i64)>::new(), None);
+            for _ in 0..200 {
+                let best = |model: &[(ConsumerId, i64)]| model.iter().copied().min_by_key(|(_, priority)| -priority);
+                match random.u8(0..3) {
+                    0 => {
+                        let (recipient, priority, shared) = (Arc::new(Unheard), random.i64(-1..2), Arc::default());
+                        let spec =
+                            ConsumerSpec { recipient, no_ack: true, exclusive: false, priority, prefetch: 0, shared };
+                        model.push((consumers.add(spec), priority));
+                    }
+                    1 if !model.is_empty() => _ = consumers.remove(model.remove(random.usize(..model.len())).0),
+                    _ => {
+                        let next = if single_active { active } else { best(&model) };
+                        assert_eq!(consumers.deal(run, records.entries(), allowance) == run, next.is_some());
+                        if let Some(next) = next {
+                            let consumer = consumers.get(next.0).unwrap();
+                            assert_eq!(consumer.next_dealt(), Some(run), "seed {seed}");
+                            consumer.pop_dealt();
+                            model.sort_by_key(|one| *one == next);
+                        }
+                    }
+                }
+                active = active.filter(|active| model.contains(active)).or(best(&model));
+                assert!(consumers.turns.values().map(VecDeque::len).sum::<usize>() <= 2 * model.len(), "seed {seed}");
+            }
+        }
     }
 }
