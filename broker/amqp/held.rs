@@ -4,24 +4,26 @@
 //! for the connection and for the broker, and whoever crosses a bound is closed.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::wire::{AmqpError, ReplyCode};
+use super::wire::AmqpError;
 use crate::node::Node;
+use crate::node::clients::Share;
 
 /// What one connection may hold beyond one message of the largest size.
 const MOST_PER_CONNECTION: u64 = 256 << 20;
 /// Transactions may have a quarter of the watermark, and always this.
 const LEAST_FOR_TRANSACTIONS: u64 = 16 << 20;
+/// The most that is reserved for a body, as a multiple of what has arrived.
+const FAR_AHEAD: usize = 16;
 
 pub struct Held {
     node: Arc<Node>,
-    bytes: u64,
+    share: Share,
 }
 
 impl Held {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { node, bytes: 0 }
+        Self { share: node.clients.held.share(), node }
     }
 
     pub fn add_content(&mut self, bytes: usize) -> Result<(), AmqpError> {
@@ -37,26 +39,27 @@ impl Held {
     }
 
     fn add(&mut self, bytes: usize, most_in_broker: u64) -> Result<(), AmqpError> {
-        self.bytes += bytes as u64;
-        let in_broker = self.node.clients.held_bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64;
+        self.share.add(bytes);
         let (most, scope) = match self.most_per_connection() {
-            most if self.bytes > most => (most, "on this connection"),
-            // A connection that holds little is not the one to blame.
-            _ if in_broker > most_in_broker && self.bytes > most_in_broker / 256 => (most_in_broker, "in this broker"),
+            most if self.share.bytes() > most => (most, "on this connection"),
+            _ if self.share.is_excessive(most_in_broker, self.node.clients.count()) => {
+                (most_in_broker, "in this broker")
+            }
             _ => return Ok(()),
         };
-        let text = format!("unfinished messages and uncommitted transactions exceed {most} bytes {scope}");
-        Err(AmqpError::new(ReplyCode::ResourceError, text))
+        Err(AmqpError::resource_error(format!(
+            "unfinished messages and uncommitted transactions exceed {most} bytes {scope}"
+        )))
     }
 
     pub fn release(&mut self, bytes: usize) {
-        self.bytes -= bytes as u64;
-        self.node.clients.held_bytes.fetch_sub(bytes as u64, Relaxed);
+        self.share.release(bytes);
     }
-}
 
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.release(self.bytes as usize);
+    /// How much to reserve for a body of which `arrived` bytes are here, since its header is only the client's word.
+    /// Reserving far ahead saves copying, and is done while that could take no more than half the watermark.
+    pub fn reservation(&self, arrived: usize) -> usize {
+        let is_roomy = self.share.total() < self.node.resources.watermark() / (2 * FAR_AHEAD as u64);
+        arrived.saturating_mul(if is_roomy { FAR_AHEAD } else { 2 })
     }
 }

@@ -7,6 +7,7 @@ mod input;
 mod output;
 mod session;
 mod socket;
+mod unread;
 pub mod wire;
 
 pub use connection::{Connection, RABBITMQ_VERSION};

@@ -8,9 +8,6 @@ use bytes::Bytes;
 use super::wire::{FrameKind, Method, frame};
 use crate::store::{Body, Position};
 
-/// With this much packed, the client is not reading its replies, and is not read either.
-const MOST_PACKED: usize = 2 << 20;
-
 /// Something that takes its place at an offset of the packed bytes.
 enum Insert {
     Shared(Bytes),
@@ -28,6 +25,8 @@ pub struct Output {
     pub frame_max: u32,
     /// Deliveries are added while fewer bytes than this wait.
     pub delivery_room: usize,
+    /// With more than this packed, the client is not reading its replies, and is not read either.
+    pub most_packed: usize,
 }
 
 impl Output {
@@ -64,6 +63,8 @@ impl Output {
     pub fn hold_until(&mut self, position: Position) {
         if position > self.last_gate {
             self.last_gate = position;
+            // Changes that want no reply would otherwise leave a gate each, with no write to clear them.
+            self.inserts.pop_back_if(|(at, last)| *at == self.packed.len() && matches!(last, Insert::Gate(_)));
             self.inserts.push_back((self.packed.len(), Insert::Gate(position)));
         }
     }
@@ -83,14 +84,26 @@ impl Output {
         self.sent == self.packed.len() && self.shared_len == 0
     }
 
+    /// The bytes that wait, apart from shared bodies.
+    #[inline]
+    pub fn packed_len(&self) -> usize {
+        self.packed.len() - self.sent
+    }
+
+    /// What is left of `delivery_room`.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.delivery_room.saturating_sub(self.packed_len() + self.shared_len)
+    }
+
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.packed.len() - self.sent + self.shared_len < self.delivery_room
+        self.room() > 0
     }
 
     #[inline]
     pub fn is_overfull(&self) -> bool {
-        self.packed.len() - self.sent > MOST_PACKED
+        self.packed_len() > self.most_packed
     }
 
     /// The position that the first closed gate waits for.
@@ -151,7 +164,7 @@ impl Output {
             self.inserts.pop_front();
         }
         self.sent += len;
-        if self.sent >= self.packed.len() - self.sent {
+        if self.sent >= self.packed_len() {
             self.packed.drain(..self.sent);
             self.inserts.iter_mut().for_each(|(at, _)| *at -= self.sent);
             self.sent = 0;
@@ -166,8 +179,8 @@ impl Output {
         self.packed.capacity() > 2 << 10
     }
 
-    pub fn shrink(&mut self) {
-        self.packed.shrink_to_fit();
+    pub fn shrink_to(&mut self, capacity: usize) {
+        self.packed.shrink_to(capacity);
         self.inserts.shrink_to_fit();
     }
 }
@@ -175,6 +188,13 @@ impl Output {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gates_with_nothing_between_them_are_one() {
+        let mut output = Output::default();
+        (1..=1000).for_each(|position| output.hold_until(position));
+        assert_eq!((output.inserts.len(), output.first_gate(999)), (1, Some(1000)));
+    }
 
     #[test]
     fn bytes_leave_in_order_and_never_ahead_of_their_sync() {

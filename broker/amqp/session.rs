@@ -7,13 +7,14 @@ use foldhash::HashMap;
 
 use super::held::Held;
 use super::output::Output;
+use super::unread;
 use super::wire::{Table, Value};
 use crate::access::Grant;
 use crate::clock::{Micros, NEVER};
 use crate::node::Node;
-use crate::node::clients::{Client, ConsumerKey};
+use crate::node::clients::{Asker, Client, ConsumerKey};
 use crate::queue::Queue;
-use crate::store::{Position, QueueId};
+use crate::store::{Position, QueueId, Records};
 use crate::vhost::{Actor, Committed, Publisher, VHost};
 
 /// What the client said about itself that changes how it is served.
@@ -124,6 +125,10 @@ impl Session {
             self.exclusive_queues.reserve(self.exclusive_queues.len());
         }
         self.exclusive_queues.insert(queue.id, queue.clone());
+    }
+
+    pub fn reply_directly(&self, asker: &Asker, reply: Records) {
+        self.node.clients.reply(asker, reply, unread::most_in_broker(&self.node));
     }
 
     pub fn actor(&self) -> Actor<'_> {

@@ -41,6 +41,17 @@ pub struct Consumer {
     timeout: Option<Micros>,
 }
 
+impl Consumer {
+    /// An auto-delete queue goes with its last consumer, unless that went only because the broker is stopping.
+    fn leave_queue(self, session: &Session) {
+        let queue = &self.source.queue;
+        queue.lock().remove_consumer(self.id);
+        if queue.spec.auto_delete && !session.node.is_stopping() {
+            session.vhost.retire_queue(queue, |state| state.stats().consumers == 0);
+        }
+    }
+}
+
 pub struct Request<'a> {
     pub queue: &'a str,
     pub tag: &'a str,
@@ -238,8 +249,7 @@ impl Channel {
             return self.end_replies(session);
         }
         if let Some(consumer) = self.consumer_tags.get(tag).copied().and_then(|key| self.forget(key)) {
-            consumer.source.queue.lock().remove_consumer(consumer.id);
-            delete_if_unused(session, &consumer.source.queue);
+            consumer.leave_queue(session);
             self.after_settling();
         }
     }
@@ -266,8 +276,7 @@ impl Channel {
     pub(super) fn end_consumers(&mut self, session: &Session) {
         self.end_replies(session);
         while let Some(consumer) = self.consumers.keys().next().copied().and_then(|key| self.forget(key)) {
-            consumer.source.queue.lock().remove_consumer(consumer.id);
-            delete_if_unused(session, &consumer.source.queue);
+            consumer.leave_queue(session);
         }
     }
 
@@ -311,12 +320,5 @@ impl Channel {
         let may_read =
             |consumer: &Consumer| session.grant.check(Permission::Read, ResourceKind::Queue, &consumer.info.queue);
         self.consumers.values().try_for_each(may_read)
-    }
-}
-
-/// An auto-delete queue goes with its last consumer, unless that went only because the broker is stopping.
-fn delete_if_unused(session: &Session, queue: &Arc<Queue>) {
-    if queue.spec.auto_delete && !session.node.is_stopping() {
-        session.vhost.retire_queue(queue, |state| state.stats().consumers == 0);
     }
 }

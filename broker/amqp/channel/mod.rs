@@ -29,7 +29,7 @@ use crate::vhost::Committed;
 
 #[derive(Default)]
 pub struct Channel {
-    number: u16,
+    pub number: u16,
     pub info: Arc<ChannelInfo>,
     /// The broker has sent `channel.close`, and ignores all but the answer.
     pub closing: bool,

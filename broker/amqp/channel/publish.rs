@@ -11,9 +11,6 @@ use crate::amqp::wire::{
 use crate::store::{Body, LARGE_BODY};
 use crate::vhost::Publish;
 
-/// Memory for a body is taken as it arrives, not on the client's word. It is at most this many times what has.
-const RESERVE_FACTOR: usize = 16;
-
 /// The fields of `basic.publish`.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
@@ -112,7 +109,7 @@ impl Channel {
                     )));
                 }
                 if needed > body.capacity() {
-                    body.reserve_exact(needed.saturating_mul(RESERVE_FACTOR).min(*size) - body.len());
+                    body.reserve_exact(session.held.reservation(needed).min(*size) - body.len());
                 }
                 body.extend_from_slice(frame.payload);
                 session.held.add_content(frame.payload.len())?;

@@ -47,15 +47,15 @@ impl Channel {
         let Publish { exchange, routing_key, encoded, body, .. } = *message;
         let is_reply = exchange.is_empty() && routing_key.starts_with(ADDRESS_PREFIX.as_bytes());
         let asker = is_reply.then(|| session.node.clients.reply_address(&session.vhost.name, routing_key));
-        let Some((client, channel)) = asker.flatten() else { return false };
+        let Some(asker) = asker.flatten() else { return false };
         let mut reply = Records::default();
         reply.push(&Envelope { routing_key, properties: encoded, ..Envelope::default() }, body, NEVER);
         match &mut self.transaction {
             Some(transaction) => {
                 transaction.reply_bytes += reply.footprint();
-                transaction.replies.push((client, channel, reply));
+                transaction.replies.push((asker, reply));
             }
-            None => client.reply(channel, reply),
+            None => session.reply_directly(&asker, reply),
         }
         true
     }

@@ -8,7 +8,7 @@ use super::consume::Source;
 use super::unacked::Sent;
 use crate::amqp::session::Session;
 use crate::amqp::wire::{AmqpError, Method};
-use crate::node::clients::Client;
+use crate::node::clients::Asker;
 use crate::queue::Disposition;
 use crate::store::Records;
 use crate::vhost::Publisher;
@@ -17,7 +17,7 @@ pub struct Transaction {
     pub publisher: Publisher,
     /// The frames of unroutable mandatory messages.
     pub returns: Vec<u8>,
-    pub replies: Vec<(Arc<Client>, u16, Records)>,
+    pub replies: Vec<(Asker, Records)>,
     pub reply_bytes: usize,
     settlements: Vec<(Sent<Arc<Source>>, Disposition)>,
     held_bytes: usize,
@@ -68,7 +68,7 @@ impl Channel {
             sent.source.settle(transaction.publisher.batch(), sent.run.with_mask(sent.open), how);
         }
         let outcome = session.load.commit(&mut transaction.publisher);
-        transaction.replies.drain(..).for_each(|(client, channel, reply)| client.reply(channel, reply));
+        transaction.replies.drain(..).for_each(|(asker, reply)| session.reply_directly(&asker, reply));
         session.output.frames().append(&mut transaction.returns);
         session.output.hold_until(outcome.position);
         self.abandon_transaction(session);

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
 use super::handshake::no_access;
+use super::numbered::Numbered;
 use crate::amqp::channel::{Channel, Target};
 use crate::amqp::session::Session;
 use crate::amqp::wire::{AmqpError, Frame, FrameKind, Method};
@@ -21,16 +22,12 @@ pub struct Fault(pub AmqpError, pub (u16, u16));
 
 pub struct Channels {
     pub session: Session,
-    /// By number.
-    open: Vec<Option<Box<Channel>>>,
+    /// With those that the broker has closed, until the client has answered.
+    open: Numbered,
     /// The channels that have confirms to send.
     confirming: Vec<u16>,
     signals: Vec<Signal>,
     access_version: u64,
-}
-
-fn find(open: &mut [Option<Box<Channel>>], number: u16) -> Option<&mut Channel> {
-    open.get_mut(usize::from(number))?.as_deref_mut()
 }
 
 impl Channels {
@@ -46,8 +43,7 @@ impl Channels {
     #[inline]
     pub fn frame(&mut self, frame: Frame, following: &[u8], waker: &Waker) -> Result<Poll<usize>, Fault> {
         // Publishes and acks are most of all frames, so they are decoded on their own.
-        let channel =
-            find(&mut self.open, frame.channel).filter(|channel| !channel.closing && !channel.expects_content());
+        let channel = self.open.find(frame.channel).filter(|channel| !channel.closing && !channel.expects_content());
         if let (Some(channel), FrameKind::Method) = (channel, frame.kind) {
             let session = &mut self.session;
             if let [0, 60, 0, 40, fields @ ..] = frame.payload
@@ -75,7 +71,7 @@ impl Channels {
     fn other_frame(&mut self, frame: Frame, waker: &Waker) -> Result<Poll<usize>, Fault> {
         let method = (frame.kind == FrameKind::Method).then(|| Method::parse(frame.payload)).transpose();
         let method = method.map_err(|error| Fault(error.into(), NO_METHOD))?;
-        let outcome = match (find(&mut self.open, frame.channel).filter(|channel| !channel.closing), method) {
+        let outcome = match (self.open.find(frame.channel).filter(|channel| !channel.closing), method) {
             (Some(channel), None) => channel.content(&mut self.session, frame).map(Poll::Ready),
             (Some(channel), Some(_)) if channel.expects_content() => Err(channel.unexpected(frame.kind)),
             _ => self.other_method(frame.channel, method, waker),
@@ -94,7 +90,7 @@ impl Channels {
             self.commit();
         }
         let session = &mut self.session;
-        match (find(&mut self.open, number), method) {
+        match (self.open.find(number), method) {
             (None, Some(Method::ChannelOpen)) => self.open_channel(number)?,
             // The answer to a close that crossed with the client's own.
             (None, Some(Method::ChannelCloseOk)) => {}
@@ -104,11 +100,11 @@ impl Channels {
                 if !channel.closing {
                     self.send_confirms();
                     self.release(number);
-                    self.open[usize::from(number)] = None;
+                    self.open.remove(number);
                 }
                 self.session.output.method(number, Method::ChannelCloseOk);
             }
-            (Some(channel), Some(Method::ChannelCloseOk)) if channel.closing => self.open[usize::from(number)] = None,
+            (Some(channel), Some(Method::ChannelCloseOk)) if channel.closing => self.open.remove(number),
             (Some(channel), _) if channel.closing => {}
             (Some(_), None) => {}
             (Some(_), Some(Method::ChannelOpen)) => return Err(AmqpError::channel_error("second 'channel.open' seen")),
@@ -126,12 +122,11 @@ impl Channels {
 
     fn open_channel(&mut self, number: u16) -> Result<(), AmqpError> {
         let Session { client, node, output, .. } = &mut self.session;
-        let mut listed = client.channels.lock();
         let (user, channel_max) = (&client.profile.user, client.profile.channel_max);
-        if channel_max > 0 && listed.len() >= channel_max.into() {
+        if channel_max > 0 && self.open.len() >= channel_max.into() {
             return Err(AmqpError::not_allowed(format!(
                 "number of channels opened ({}) has reached the negotiated channel_max ({channel_max})",
-                listed.len()
+                self.open.len()
             )));
         }
         if let Some(most) =
@@ -142,10 +137,9 @@ impl Channels {
             )));
         }
         let channel = Box::new(Channel::new(number));
-        listed.insert(number, channel.info.clone());
+        client.channels.lock().insert(number, channel.info.clone());
         client.user_channels.fetch_add(1, Relaxed);
-        self.open.resize_with(self.open.len().max(usize::from(number) + 1), || None);
-        self.open[usize::from(number)] = Some(channel);
+        self.open.insert(number, channel);
         output.method(number, Method::ChannelOpenOk);
         Ok(())
     }
@@ -160,7 +154,7 @@ impl Channels {
         self.commit();
         self.send_confirms();
         self.release(number);
-        find(&mut self.open, number).into_iter().for_each(|channel| channel.closing = true);
+        self.open.find(number).into_iter().for_each(|channel| channel.closing = true);
         let profile = &self.session.client.profile;
         tracing::warn!("channel {number} of {} (user '{}') is closed: {error}", profile.ends, profile.user);
         let (reply_code, reply_text) = (error.code.number(), &error.reply_text());
@@ -173,7 +167,7 @@ impl Channels {
 
     fn release(&mut self, number: u16) {
         let session = &mut self.session;
-        if let Some(channel) = find(&mut self.open, number) {
+        if let Some(channel) = self.open.find(number) {
             channel.release(session);
             if !session.orphaned {
                 channel.take_incoming(session);
@@ -188,8 +182,8 @@ impl Channels {
     pub fn release_all(&mut self) {
         self.commit();
         // Otherwise what one channel gives back would be dealt to the next, and count as delivered twice.
-        self.open.iter().flatten().for_each(|channel| channel.suspend_consumers());
-        (0..self.open.len()).for_each(|number| self.release(number as u16));
+        self.open.iter().for_each(Channel::suspend_consumers);
+        self.open.numbers().into_iter().for_each(|number| self.release(number));
         let session = &mut self.session;
         session.exclusive_queues.drain().for_each(|(_, queue)| session.vhost.retire_queue(&queue, |_| true));
         session.node.clients.remove(&session.client);
@@ -204,7 +198,7 @@ impl Channels {
         }
         let outcome = session.load.commit(&mut session.publisher);
         for number in session.staged_channels.drain(..) {
-            if find(&mut self.open, number).is_some_and(|channel| channel.committed(&outcome))
+            if self.open.find(number).is_some_and(|channel| channel.committed(&outcome))
                 && !self.confirming.contains(&number)
             {
                 self.confirming.push(number);
@@ -217,7 +211,7 @@ impl Channels {
     pub fn send_confirms(&mut self) -> Option<Position> {
         let (synced, mut awaited) = (self.session.node.store().journal.synced(), None);
         self.confirming.retain(|number| {
-            let next = find(&mut self.open, *number).and_then(|channel| channel.confirm(&mut self.session, synced));
+            let next = self.open.find(*number).and_then(|channel| channel.confirm(&mut self.session, synced));
             awaited = awaited.into_iter().chain(next).min();
             next.is_some()
         });
@@ -229,19 +223,19 @@ impl Channels {
     pub fn deliver(&mut self, waker: &Waker) -> Result<(), Fault> {
         loop {
             let session = &mut self.session;
+            // These go first, since they are dropped if they wait and a queue's messages are not.
+            while session.replies_wait && session.output.has_room() {
+                let replies;
+                (replies, session.replies_wait) = session.client.take_replies(session.output.room());
+                for (number, reply) in replies {
+                    self.open.find(number).into_iter().for_each(|channel| channel.deliver_reply(session, reply.get(0)));
+                }
+            }
             while session.output.has_room()
                 && let Some(key @ (number, consumer)) = session.ready_consumers.pop_front()
             {
-                if find(&mut self.open, number).is_some_and(|channel| channel.collect(session, consumer)) {
+                if self.open.find(number).is_some_and(|channel| channel.collect(session, consumer)) {
                     session.ready_consumers.push_back(key);
-                }
-            }
-            if session.replies_wait && session.output.has_room() {
-                session.replies_wait = false;
-                for (number, reply) in session.client.take_replies() {
-                    find(&mut self.open, number)
-                        .into_iter()
-                        .for_each(|channel| channel.deliver_reply(session, reply.get(0)));
                 }
             }
             session.client.take_signals(&mut self.signals, waker);
@@ -253,9 +247,7 @@ impl Channels {
                     Signal::Deliveries(key) => session.ready_consumers.push_back(key),
                     Signal::Replies => session.replies_wait = true,
                     Signal::QueueDeleted((number, consumer)) => {
-                        find(&mut self.open, number)
-                            .into_iter()
-                            .for_each(|channel| channel.queue_deleted(session, consumer));
+                        self.open.find(number).into_iter().for_each(|channel| channel.queue_deleted(session, consumer));
                     }
                     Signal::Close(reason) => return Err(Fault(reason, NO_METHOD)),
                 }
@@ -292,8 +284,8 @@ impl Channels {
     }
 
     fn check_each(&mut self, check: impl Fn(&mut Channel, &mut Session) -> Result<(), AmqpError>) -> Result<(), Fault> {
-        for number in (0..self.open.len()).map(|number| number as u16) {
-            if let Some(Err(error)) = find(&mut self.open, number).map(|channel| check(channel, &mut self.session)) {
+        for number in self.open.numbers() {
+            if let Some(Err(error)) = self.open.find(number).map(|channel| check(channel, &mut self.session)) {
                 _ = self.fail(number, Fault(error, NO_METHOD))?;
             }
         }

@@ -147,7 +147,7 @@ fn log_in(node: &Node, ends: Ends, properties: Table, mechanism: &str, response:
     let (mechanism, user, password) = credentials(mechanism, response).ok_or_else(|| {
         hang_up(format!("authentication mechanism '{mechanism}' is unknown, or its response malformed"))
     })?;
-    let from_loopback = ends.peer.ip().to_canonical().is_loopback();
+    let from_loopback = ends.peer.ip().is_loopback();
     let user = node.access.authenticate(&String::from_utf8_lossy(user), password, from_loopback).map_err(|cause| {
         let text = format!(
             "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."

@@ -3,6 +3,7 @@
 
 mod channels;
 mod handshake;
+mod numbered;
 mod open;
 mod parking;
 

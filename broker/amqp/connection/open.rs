@@ -10,6 +10,7 @@ use super::parking::Parking;
 use crate::amqp::input::Input;
 use crate::amqp::output::Output;
 use crate::amqp::session::Session;
+use crate::amqp::unread::Unread;
 use crate::amqp::wire::{AmqpError, Frame, FrameKind, Method};
 use crate::clock::{Micros, NEVER};
 use crate::node::Node;
@@ -37,6 +38,7 @@ impl From<Fault> for Ending {
 pub struct Open {
     channels: Channels,
     parking: Parking,
+    unread: Unread,
     /// The client has been told `connection.blocked`, or would have been.
     blocked: bool,
     /// The next frame cannot be handled yet.
@@ -57,6 +59,7 @@ impl Open {
         let heartbeat =
             if profile.heartbeat_seconds == 0 { NEVER } else { u64::from(profile.heartbeat_seconds) * 1_000_000 };
         Self {
+            unread: Unread::new(&node),
             channels: Channels::new(Session::new(node, opened.client, opened.vhost, opened.grant, output)),
             parking: Parking::default(),
             blocked: false,
@@ -135,6 +138,7 @@ impl Open {
         session.client.awake();
         let allowance = session.node.buffer_allowance();
         (input.largest, session.output.delivery_room, self.parking.most) = (allowance, allowance, allowance);
+        self.unread.limit(&session.node, &mut session.output);
         if self.blocked || self.paused_until.is_some() {
             self.last_heard = now;
         }
@@ -164,7 +168,10 @@ impl Open {
         if hung_up {
             return self.outlive_client(input, input_ended);
         }
+        let before = self.output().packed_len();
         self.channels.deliver(waker)?;
+        let output = &mut self.channels.session.output;
+        self.unread.count(output, output.packed_len() - before);
         while let Some(position) = self.channels.send_confirms()
             && self.channels.session.node.store().journal.poll_synced(position, waker).is_ready()
         {}
@@ -256,11 +263,13 @@ impl Open {
     }
 
     /// The client is gone. The connection lasts for as long as it has publishes of the client's to act on.
-    fn outlive_client(&mut self, input: &Input, input_ended: bool) -> Result<(), Ending> {
+    fn outlive_client(&mut self, input: &mut Input, input_ended: bool) -> Result<(), Ending> {
         let session = &mut self.channels.session;
         (session.replies_wait, self.heartbeat, session.next_timeout, self.shrink_at) = (false, NEVER, NEVER, NEVER);
         session.ready_consumers.clear();
         if self.blocked && !std::mem::replace(&mut session.orphaned, true) {
+            input.shrink();
+            session.publisher = session.publisher.fresh();
             if !self.parking.orphan(&session.node.clients, input.unread().len()) {
                 return Err(Ending::Lost(
                     "the client hung up while blocked, and there is no room to keep its publishes",
@@ -287,7 +296,7 @@ impl Open {
             self.shrink_at = NEVER;
             if now >= self.last_traffic + QUIET {
                 input.shrink();
-                session.output.shrink();
+                session.output.shrink_to(0);
                 session.publisher = session.publisher.fresh();
                 return Ok(());
             }
@@ -305,7 +314,6 @@ impl Open {
         channels.send_confirms();
         channels.release_all();
         let session = &mut channels.session;
-        self.parking.end_orphanhood(&session.node.clients);
         let (ends, user) = (session.client.profile.ends, &session.client.profile.user);
         match ending {
             Ending::Requested => tracing::info!("connection {ends} (user '{user}') is closed"),

@@ -4,10 +4,9 @@
 //! channels go on: their acks are what clears the alarm. Once enough is parked the socket is no longer read.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::amqp::wire::{Frame, FrameKind};
-use crate::node::clients::Clients;
+use crate::node::clients::{Clients, Share};
 
 /// What is kept, over all connections, for clients that hung up while blocked.
 const MOST_ORPHANED: u64 = 64 << 20;
@@ -23,7 +22,7 @@ pub struct Parking {
     pub most: usize,
     pub unread: usize,
     /// This connection's share of [`MOST_ORPHANED`].
-    orphaned_bytes: u64,
+    orphaned: Option<Share>,
 }
 
 impl Parking {
@@ -63,12 +62,10 @@ impl Parking {
 
     /// Asks to keep what is parked, and `buffered` more, though the client is gone.
     pub fn orphan(&mut self, clients: &Clients, buffered: usize) -> bool {
+        self.frames.shrink_to_fit();
+        let share = self.orphaned.insert(clients.orphaned.share());
         // The rest of the connection counts too, so that many with little parked are bounded as well.
-        self.orphaned_bytes = (self.frames.len() + buffered + (16 << 10)) as u64;
-        clients.orphaned_bytes.fetch_add(self.orphaned_bytes, Relaxed) + self.orphaned_bytes <= MOST_ORPHANED
-    }
-
-    pub fn end_orphanhood(&mut self, clients: &Clients) {
-        clients.orphaned_bytes.fetch_sub(std::mem::take(&mut self.orphaned_bytes), Relaxed);
+        share.add(self.frames.len() + buffered + (16 << 10));
+        share.total() <= MOST_ORPHANED
     }
 }

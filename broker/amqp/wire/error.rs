@@ -53,24 +53,20 @@ macro_rules! reply_codes {
 
 reply_codes! {
     Success = 200, "REPLY_SUCCESS";
-    ContentTooLarge = 311, "CONTENT_TOO_LARGE";
     NoRoute = 312, "NO_ROUTE";
-    NoConsumers = 313, "NO_CONSUMERS";
     ConnectionForced = 320, "CONNECTION_FORCED", connection_forced;
-    InvalidPath = 402, "INVALID_PATH";
     AccessRefused = 403, "ACCESS_REFUSED", access_refused;
     NotFound = 404, "NOT_FOUND", not_found;
     ResourceLocked = 405, "RESOURCE_LOCKED", resource_locked;
     PreconditionFailed = 406, "PRECONDITION_FAILED", precondition_failed;
     FrameError = 501, "FRAME_ERROR", frame_error;
-    SyntaxError = 502, "SYNTAX_ERROR", syntax_error;
     CommandInvalid = 503, "COMMAND_INVALID", command_invalid;
     ChannelError = 504, "CHANNEL_ERROR", channel_error;
     UnexpectedFrame = 505, "UNEXPECTED_FRAME", unexpected_frame;
     ResourceError = 506, "RESOURCE_ERROR", resource_error;
     NotAllowed = 530, "NOT_ALLOWED", not_allowed;
     NotImplemented = 540, "NOT_IMPLEMENTED", not_implemented;
-    InternalError = 541, "INTERNAL_ERROR", internal_error;
+    InternalError = 541, "INTERNAL_ERROR";
 }
 
 impl ReplyCode {
@@ -80,7 +76,7 @@ impl ReplyCode {
 
     /// Whether this ends the whole connection rather than one channel.
     pub const fn closes_connection(self) -> bool {
-        matches!(self, Self::ConnectionForced | Self::InvalidPath) || self.number() >= 500
+        matches!(self, Self::ConnectionForced) || self.number() >= 500
     }
 }
 

@@ -9,7 +9,7 @@ pub const END: u8 = 0xCE;
 pub const HEAD_LEN: usize = 7;
 /// The bytes of a frame that are not payload.
 pub const OVERHEAD: usize = HEAD_LEN + 1;
-/// The least `frame_max` that peers may agree on, and the limit until they have.
+/// The least `frame_max` that peers may agree on.
 pub const MIN_FRAME_MAX: u32 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -46,11 +46,6 @@ impl Value {
             number => number.as_i64().map_or_else(|| number.as_f64().into(), Json::from),
         }
     }
-
-    /// Converts a value that is to be an entry of a table.
-    pub fn from_json(json: &Json) -> Result<Self, JsonError> {
-        from_json(json, 2)
-    }
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -1,0 +1,161 @@
+//! One open connection: what listings show of it, and a mailbox to reach it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::pool::Share;
+use crate::amqp::wire::{AmqpError, Table};
+use crate::store::Records;
+
+/// The two ends of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Ends {
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub tls: bool,
+}
+
+impl std::fmt::Display for Ends {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} -> {}", self.peer, self.local)
+    }
+}
+
+/// What was settled by the handshake.
+pub struct Profile {
+    pub ends: Ends,
+    pub user: String,
+    pub vhost: Arc<str>,
+    pub mechanism: &'static str,
+    pub properties: Table,
+    pub heartbeat_seconds: u16,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    pub connected_at_unix_ms: u64,
+}
+
+pub struct Client {
+    /// Never reused while the broker runs.
+    pub id: u64,
+    pub profile: Profile,
+    /// It has published under an alarm.
+    pub blocked: AtomicBool,
+    pub received_bytes: AtomicU64,
+    pub sent_bytes: AtomicU64,
+    pub channels: Mutex<BTreeMap<u16, Arc<ChannelInfo>>>,
+    /// The open channels of all this user's connections.
+    pub user_channels: Arc<AtomicU64>,
+    mailbox: Mutex<Mailbox>,
+}
+
+#[derive(Default)]
+pub struct ChannelInfo {
+    pub confirm: AtomicBool,
+    pub transactional: AtomicBool,
+    pub prefetch: AtomicU16,
+    pub unacknowledged: AtomicU64,
+    pub consumers: Mutex<BTreeMap<Arc<str>, Arc<ConsumerInfo>>>,
+}
+
+pub struct ConsumerInfo {
+    pub queue: String,
+    pub ack_required: bool,
+    pub exclusive: bool,
+    pub arguments: Table,
+    pub prefetch: AtomicU16,
+    /// False while it waits its turn on a single-active-consumer queue.
+    pub active: AtomicBool,
+}
+
+/// Names a consumer within its connection. The number is never reused there.
+pub type ConsumerKey = (u16, u64);
+
+pub enum Signal {
+    Deliveries(ConsumerKey),
+    QueueDeleted(ConsumerKey),
+    Close(AmqpError),
+    /// There are direct replies to take.
+    Replies,
+}
+
+struct Mailbox {
+    signals: Vec<Signal>,
+    /// Each with the channel that it is for.
+    replies: VecDeque<(u16, Records)>,
+    reply_share: Share,
+    waker: Option<Waker>,
+}
+
+impl Client {
+    pub(super) fn new(id: u64, profile: Profile, user_channels: Arc<AtomicU64>, reply_share: Share) -> Self {
+        let (blocked, received_bytes, sent_bytes, channels) = Default::default();
+        let mailbox = Mutex::new(Mailbox { signals: Vec::new(), replies: VecDeque::new(), reply_share, waker: None });
+        Self { id, profile, blocked, received_bytes, sent_bytes, channels, user_channels, mailbox }
+    }
+
+    /// `PEER:PORT -> HOST:PORT`.
+    pub fn name(&self) -> String {
+        self.profile.ends.to_string()
+    }
+
+    pub fn close(&self, reason: AmqpError) {
+        self.signal(Signal::Close(reason));
+    }
+
+    #[inline]
+    pub fn signal(&self, signal: Signal) {
+        let waker = {
+            let mut mailbox = self.mailbox.lock();
+            mailbox.signals.push(signal);
+            mailbox.waker.take()
+        };
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Moves the signals into `taken`, which must be empty. If there are none, `waker` is woken by the next.
+    /// So a connection is not woken by what it does itself.
+    #[inline]
+    pub fn take_signals(&self, taken: &mut Vec<Signal>, waker: &Waker) {
+        let mut mailbox = self.mailbox.lock();
+        std::mem::swap(&mut mailbox.signals, taken);
+        if taken.is_empty() && mailbox.waker.is_none() {
+            mailbox.waker = Some(waker.clone());
+        }
+    }
+
+    /// Says that the connection is running, and will take its signals before it waits again.
+    #[inline]
+    pub fn awake(&self) {
+        self.mailbox.lock().waker = None;
+    }
+
+    /// Takes direct replies until they fill `room`, and says whether any are left.
+    pub fn take_replies(&self, room: usize) -> (Vec<(u16, Records)>, bool) {
+        let mailbox = &mut *self.mailbox.lock();
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while bytes < room
+            && let Some(reply) = mailbox.replies.pop_front()
+        {
+            bytes += reply.1.footprint();
+            taken.push(reply);
+        }
+        mailbox.reply_share.release(bytes);
+        (taken, !mailbox.replies.is_empty())
+    }
+
+    /// Leaves a direct reply, if `has_room` says so of those that wait already.
+    pub(super) fn reply(&self, channel: u16, message: Records, has_room: impl FnOnce(&Share) -> bool) {
+        let mut mailbox = self.mailbox.lock();
+        if has_room(&mailbox.reply_share) {
+            mailbox.reply_share.add(message.footprint());
+            mailbox.replies.push_back((channel, message));
+            drop(mailbox);
+            self.signal(Signal::Replies);
+        }
+    }
+}
