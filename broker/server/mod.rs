@@ -1,5 +1,6 @@
 //! The broker's life: checking what it was given, recovering, opening its listeners, and stopping cleanly.
 
+mod descriptors;
 mod listen;
 mod web;
 
@@ -9,14 +10,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
+use self::descriptors::Slots;
 use self::listen::{Admission, ListenError, Port, PrivateSocket, Protocol, accept_tcp};
 use self::web::Web;
 use crate::admin::definitions::{self, Definitions};
@@ -54,7 +55,7 @@ pub enum Error {
 }
 
 /// What is spoken on a port. Ports open in this order, so that once AMQP answers everything does.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Speaks {
     Control,
     Http,
@@ -107,7 +108,7 @@ impl Server {
     /// Serves until SIGTERM, SIGINT or `ctl stop`.
     pub fn run(self) -> Result<(), Error> {
         let Self { config, config_file, ports, definitions } = self;
-        let descriptors = raise_descriptor_limit();
+        let slots = Slots::claim();
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let context = runtime.enter();
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -138,7 +139,7 @@ impl Server {
         let served = runtime.block_on(async {
             let work = async {
                 load(&admin, definitions).await?;
-                let _listeners = listen(&admin, socket, ports, descriptors, &closing)?;
+                let _listeners = listen(&admin, socket, ports, &slots, &closing)?;
                 std::future::pending().await
             };
             let outcome = tokio::select! {
@@ -176,7 +177,7 @@ fn listen(
     admin: &Admin,
     socket: Option<PrivateSocket>,
     ports: Vec<(Port, Wanted)>,
-    descriptors: usize,
+    slots: &Slots,
     closing: &watch::Sender<()>,
 ) -> Result<JoinSet<()>, ListenError> {
     let (node, mut listeners) = (admin.node(), JoinSet::new());
@@ -187,14 +188,13 @@ fn listen(
         let control = control.clone();
         listeners.spawn(socket.accept(move |stream| control.clone().converse(stream, None)));
     }
-    let slots = share_descriptors(descriptors).map(|count| Arc::new(Semaphore::new(count)));
     for (port, Wanted { speaks, tls, .. }) in ports {
         let listener = port.open(node.config.listeners.backlog)?;
-        let admission = Admission { tls, handshake_timeout, slots: slots[speaks as usize].clone() };
+        let admission = |slots| Admission { tls, handshake_timeout, slots: Arc::clone(slots) };
         match speaks {
-            Speaks::Control => listeners.spawn(accept_tcp(listener, admission, control.clone())),
-            Speaks::Http => listeners.spawn(accept_tcp(listener, admission, http.clone())),
-            Speaks::Amqp => listeners.spawn(accept_tcp(listener, admission, node.clone())),
+            Speaks::Control => listeners.spawn(accept_tcp(listener, admission(&slots.control), control.clone())),
+            Speaks::Http => listeners.spawn(accept_tcp(listener, admission(&slots.http), http.clone())),
+            Speaks::Amqp => listeners.spawn(accept_tcp(listener, admission(&slots.amqp), node.clone())),
         };
     }
     admin.advance_to(Phase::Ready);
@@ -215,19 +215,4 @@ impl Protocol for Arc<Node> {
     fn serve(self, stream: impl amqp::Transport + 'static, ends: Ends) -> impl Future<Output = ()> + Send {
         amqp::serve(self, stream, ends)
     }
-}
-
-/// Returns how many descriptors the process may have.
-fn raise_descriptor_limit() -> usize {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // Where that is refused, the limit in force is the one to live within.
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(u32::MAX.into()) as usize
-}
-
-/// The connections allowed for each [`Speaks`]. The rest is kept for the store and the control socket, so that no
-/// crowd of clients can stop a file from opening.
-fn share_descriptors(descriptors: usize) -> [usize; 3] {
-    let (kept, web) = ((descriptors / 4).clamp(48, 8192), (descriptors / 16).min(1024));
-    [web, web, descriptors.saturating_sub(kept + 2 * web)]
 }
