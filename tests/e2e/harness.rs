@@ -38,6 +38,7 @@ pub struct Broker {
     pub http_port: u16,
     dir: TempDir,
     config: PathBuf,
+    prelude: Option<String>,
     process: Child,
 }
 
@@ -48,30 +49,28 @@ impl Broker {
 
     /// The file's name picks the syntax: `leveret.toml` or `rabbitmq.conf`.
     pub fn with_config(file_name: &str, text: &str) -> Self {
-        Self::launch(Command::new(BROKER), file_name, text)
+        Self::launch(None, file_name, text)
     }
 
-    /// Under a hard limit on open files, until it is first restarted.
-    pub fn with_descriptors(limit: u32) -> Self {
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("ulimit -n {limit} && exec \"$0\" \"$@\""), BROKER]);
-        Self::launch(shell, "leveret.toml", "")
+    /// Each start follows these shell commands, which may set its limits and environment.
+    pub fn after_shell(commands: &str, toml: &str) -> Self {
+        Self::launch(Some(commands.into()), "leveret.toml", toml)
     }
 
-    fn launch(command: Command, file_name: &str, text: &str) -> Self {
+    fn launch(prelude: Option<String>, file_name: &str, text: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let config = dir.path().join(file_name);
         fs::write(&config, text).unwrap();
         let (amqp_port, http_port) = (free_port(), free_port());
-        let process = spawn(command, dir.path(), &config, amqp_port, http_port);
-        let mut broker = Self { amqp_port, http_port, dir, config, process };
+        let process = spawn(prelude.as_deref(), dir.path(), &config, amqp_port, http_port);
+        let mut broker = Self { amqp_port, http_port, dir, config, prelude, process };
         broker.await_listening();
         broker
     }
 
     /// Starts again on the same data and ports.
     pub fn resume(&mut self) {
-        self.process = spawn(Command::new(BROKER), self.dir.path(), &self.config, self.amqp_port, self.http_port);
+        self.process = spawn(self.prelude.as_deref(), self.dir.path(), &self.config, self.amqp_port, self.http_port);
         self.await_listening();
     }
 
@@ -102,8 +101,8 @@ impl Broker {
         wait_for("the broker to exit", || self.process.try_wait().unwrap())
     }
 
-    pub fn pid(&self) -> u32 {
-        self.process.id()
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
     }
 
     /// A scratch folder, which holds the broker's `data` folder.
@@ -184,8 +183,12 @@ impl Drop for Broker {
     }
 }
 
-fn spawn(mut command: Command, dir: &Path, config: &Path, amqp_port: u16, http_port: u16) -> Child {
+fn spawn(prelude: Option<&str>, dir: &Path, config: &Path, amqp_port: u16, http_port: u16) -> Child {
     let log = File::options().create(true).append(true).open(dir.join("log")).unwrap();
+    let mut command = Command::new(if prelude.is_some() { "sh" } else { BROKER });
+    if let Some(prelude) = prelude {
+        command.args(["-ec", &format!("{prelude}\nexec \"$0\" \"$@\""), BROKER]);
+    }
     command
         .args([OsStr::new("--config"), config.as_os_str()])
         .args(["--data-dir", "data", "--control", "./control.sock"])

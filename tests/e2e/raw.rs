@@ -21,18 +21,23 @@ impl Raw {
     pub fn silent(port: u16) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).and(socket.set_write_timeout(Some(PATIENCE))).unwrap();
+        socket.set_nodelay(true).unwrap();
         Self { socket, unread: Vec::new() }
     }
 
     /// Sends a whole handshake, and reads nothing.
     pub fn knock(broker: &Broker) -> Self {
+        Self::knock_with_heartbeat(broker, 0)
+    }
+
+    pub fn knock_with_heartbeat(broker: &Broker, heartbeat: u16) -> Self {
         let (mut raw, response) = (Self::silent(broker.amqp_port), LongStr(b"\0guest\0guest"));
         raw.write(frame::PROTOCOL_HEADER);
         raw.send(
             0,
             Method::ConnectionStartOk { client_properties: TableRef::EMPTY, mechanism: "PLAIN", response, locale: "" },
         );
-        raw.send(0, Method::ConnectionTuneOk { channel_max: 2047, frame_max: FRAME_MAX, heartbeat: 0 });
+        raw.send(0, Method::ConnectionTuneOk { channel_max: 2047, frame_max: FRAME_MAX, heartbeat });
         raw.send(0, Method::ConnectionOpen { virtual_host: "/" });
         raw
     }
