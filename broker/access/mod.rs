@@ -19,6 +19,8 @@ pub use pattern::{Pattern, PatternError};
 
 /// The tag of those who may use the control plane over TCP.
 pub const ADMINISTRATOR: &str = "administrator";
+/// The tag of those who may publish with another's `user_id`.
+pub const IMPERSONATOR: &str = "impersonator";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct User {

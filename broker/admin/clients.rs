@@ -1,11 +1,11 @@
-//! Open AMQP connections.
+//! Open AMQP connections, their channels and their consumers.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Admin, ErrorKind, Result};
 use crate::amqp::wire::AmqpError;
-use crate::node::clients::Client;
+use crate::node::clients::{ChannelInfo, Client, ConsumerInfo};
 
 /// Picks the connections that match every field given.
 #[derive(Clone, Copy, Default)]
@@ -13,6 +13,31 @@ pub struct ClientFilter<'a> {
     pub id: Option<u64>,
     pub vhost: Option<&'a str>,
     pub user: Option<&'a str>,
+}
+
+pub struct OpenChannel {
+    pub client: Arc<Client>,
+    pub number: u16,
+    pub info: Arc<ChannelInfo>,
+}
+
+impl OpenChannel {
+    /// By number.
+    pub fn all_of(client: Arc<Client>) -> impl Iterator<Item = Self> {
+        let open = client.channels.lock().clone();
+        open.into_iter().map(move |(number, info)| Self { client: client.clone(), number, info })
+    }
+
+    pub fn name(&self) -> String {
+        format!("{} ({})", self.client.name(), self.number)
+    }
+
+    /// Those of one queue, or else all, with their tags.
+    pub fn consumers(&self, queue: Option<&str>) -> Vec<(Arc<str>, Arc<ConsumerInfo>)> {
+        let consumers = self.info.consumers.lock();
+        let wanted = consumers.iter().filter(|(_, consumer)| queue.is_none_or(|name| name == consumer.queue));
+        wanted.map(|(tag, consumer)| (tag.clone(), consumer.clone())).collect()
+    }
 }
 
 impl Admin {
@@ -25,6 +50,11 @@ impl Admin {
                 && filter.user.is_none_or(|user| user == client.profile.user)
         });
         clients
+    }
+
+    /// Those of one vhost, or else all.
+    pub fn channels(&self, vhost: Option<&str>) -> impl Iterator<Item = OpenChannel> + use<> {
+        self.clients(ClientFilter { vhost, ..ClientFilter::default() }).into_iter().flat_map(OpenChannel::all_of)
     }
 
     /// `running`, `blocking` under an alarm, or `blocked` once it has published under one.

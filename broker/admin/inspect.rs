@@ -1,6 +1,5 @@
 //! Looking through the messages of a queue or a delayed exchange, and cancelling delayed ones.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,6 @@ use super::messages::{GATHERED_BYTES, unix_ms};
 use super::{Admin, ErrorKind, Message, Result};
 use crate::access::{Permission, ResourceKind};
 use crate::amqp::wire::{AmqpError, Properties, Resource};
-use crate::queue::death::{self, DeathReason};
 use crate::queue::{Page, Queue, Scan, Scanned};
 
 /// Messages in the order of delivery, a block at a time, so that any number take little memory.
@@ -20,16 +18,6 @@ pub struct Pages {
     scan: Option<Scan>,
     wanted: usize,
     delayed: bool,
-}
-
-/// The messages in a queue whose latest death was in one queue for one reason.
-pub struct DeadLetterGroup {
-    /// Empty for those that never died.
-    pub queue: String,
-    pub reason: Option<DeathReason>,
-    pub count: u64,
-    /// The earliest of these deaths, in milliseconds since the Unix epoch.
-    pub oldest_at: u64,
 }
 
 impl Pages {
@@ -59,7 +47,7 @@ impl Pages {
                 admin.read(&mut scan)?.map(|page| page.messages().take(wanted).map(copy).collect::<Vec<_>>());
             Ok((messages, scan))
         };
-        let (Some(messages), scan) = self.admin.off_thread(read).await? else { return Ok(None) };
+        let (Some(messages), scan) = self.admin.scan_step(read).await? else { return Ok(None) };
         (self.scan, self.wanted) = (Some(scan), wanted - messages.len());
         Ok(Some(messages))
     }
@@ -116,67 +104,41 @@ impl Admin {
     }
 
     /// Drops the held messages that have this id, or with none all of them. Returns how many.
+    /// If the future is dropped, those not yet found stay.
     pub async fn cancel_delayed(&self, vhost: &str, exchange: &str, message_id: Option<String>) -> Result<u64> {
         self.enter(vhost)?.actor().may(Permission::Write, ResourceKind::Exchange, exchange)?;
         let holder = self.holder(vhost, exchange)?;
-        let cancel = move |admin: &Self| {
-            let count = match message_id {
-                Some(id) => admin.drop_by_id(&holder, id.as_bytes())?,
-                None => holder.lock().purge(),
+        let (mut scan, mut total, mut has_more) = (holder.scan(), 0, true);
+        while has_more {
+            let (holder, id) = (holder.clone(), message_id.clone());
+            let step = move |admin: &Self| {
+                let (count, has_more) = match id {
+                    None => (holder.lock().purge(), false),
+                    Some(id) => {
+                        admin.read(&mut scan)?.map_or((0, false), |page| (drop_by_id(&holder, &page, &id), true))
+                    }
+                };
+                if count > 0 {
+                    let exchange = Resource::exchange(holder.name(), &holder.vhost);
+                    admin.log(format_args!("{count} delayed message(s) of {exchange} were cancelled"));
+                }
+                Ok((scan, total + count, has_more))
             };
-            let exchange = Resource::exchange(holder.name(), &holder.vhost);
-            admin.log(format_args!("{count} delayed message(s) of {exchange} were cancelled"));
-            Ok(count)
-        };
-        let count = self.off_thread(cancel).await?;
-        self.all_synced().await.map(|()| count)
-    }
-
-    fn drop_by_id(&self, holder: &Arc<Queue>, id: &[u8]) -> Result<u64> {
-        let (mut scan, mut dropped) = (holder.scan(), 0);
-        while let Some(page) = self.read(&mut scan)? {
-            for found in page
-                .messages()
-                .filter(|one| Properties::trusted(one.message.envelope.properties).message_id == Some(id))
-            {
-                let mut state = holder.lock();
-                let taken = state.take(found.run, page.records.entries());
-                if taken == found.run {
-                    state.settle(taken);
-                    dropped += 1;
-                }
-            }
+            (scan, total, has_more) = self.scan_step(step).await?;
         }
-        Ok(dropped)
+        self.all_synced().await.map(|()| total)
     }
+}
 
-    /// Sorted by queue and reason.
-    pub async fn dead_letters(&self, vhost: &str, queue: &str) -> Result<Vec<DeadLetterGroup>> {
-        let mut scan = self.readable_queue(vhost, queue)?.scan();
-        self.off_thread(move |admin| {
-            let mut groups = BTreeMap::<Vec<u8>, BTreeMap<_, (u64, u64)>>::new();
-            while let Some(page) = admin.read(&mut scan)? {
-                for Scanned { message, .. } in page.messages() {
-                    let death = death::history(&Properties::trusted(message.envelope.properties)).next();
-                    let died_at =
-                        death.and_then(|death| death.unix_seconds()).map(|seconds| seconds.saturating_mul(1000));
-                    let at = died_at.unwrap_or_else(|| unix_ms(admin.node.clock(), message.envelope.published_at));
-                    let reasons =
-                        groups.entry(death.map(|death| death.queue().to_vec()).unwrap_or_default()).or_default();
-                    let (count, oldest_at) = reasons.entry(death.and_then(|death| death.reason())).or_insert((0, at));
-                    (*count, *oldest_at) = (*count + 1, at.min(*oldest_at));
-                }
-            }
-            let rows = groups.into_iter().flat_map(|(queue, reasons)| {
-                reasons.into_iter().map(move |(reason, (count, oldest_at))| DeadLetterGroup {
-                    queue: String::from_utf8_lossy(&queue).into(),
-                    reason,
-                    count,
-                    oldest_at,
-                })
-            });
-            Ok(rows.collect())
-        })
-        .await
+fn drop_by_id(holder: &Arc<Queue>, page: &Page, id: &str) -> u64 {
+    let has_id = |one: &Scanned| Properties::trusted(one.message.envelope.properties).message_id == Some(id.as_bytes());
+    let mut dropped = 0;
+    for found in page.messages().filter(has_id) {
+        let mut state = holder.lock();
+        if state.take(found.run, page.records.entries()) == found.run {
+            state.settle(found.run);
+            dropped += 1;
+        }
     }
+    dropped
 }

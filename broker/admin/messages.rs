@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::error::{invalid, malformed, stopping};
-use super::{Admin, Result};
+use super::{Admin, Entered, Result};
+use crate::access::{Grant, IMPERSONATOR};
 use crate::amqp::wire::{Properties, ValueRef, check_short_string};
 use crate::clock::{Clock, Micros};
 use crate::queue::DELIVERY_COUNT_HEADER;
@@ -77,8 +78,7 @@ pub(super) fn unix_ms(clock: &Clock, moment: Micros) -> u64 {
 pub struct Outgoing<'a> {
     pub exchange: &'a str,
     pub routing_key: &'a str,
-    /// As [`Properties::write`] encodes them.
-    pub properties: &'a [u8],
+    pub properties: Properties<'a>,
     pub bodies: &'a [Bytes],
 }
 
@@ -95,8 +95,9 @@ pub struct Published {
 impl Admin {
     /// Waits out any alarm, then publishes, and returns when a publisher's confirm would come.
     pub async fn publish(&self, vhost: &str, messages: Outgoing<'_>) -> Result<Published> {
-        let Outgoing { exchange, routing_key, properties: encoded, mut bodies } = messages;
-        self.check_sizes(&messages)?;
+        let Outgoing { exchange, routing_key, properties, mut bodies } = messages;
+        let encoded = &encode(&properties)?[..];
+        self.check_sizes(&messages, encoded.len())?;
         let properties = &Properties::parse(encoded).map_err(invalid)?;
         let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
         let (mut published, mut position) = (Published::default(), 0);
@@ -108,8 +109,10 @@ impl Admin {
                 () = self.node.resources.admit() => {}
             }
             // Entered again, since the wait may have outlasted the vhost or the permission.
-            let entered = self.enter(vhost)?;
-            let (mut publisher, now) = (Publisher::new(entered.vhost, entered.grant, false), self.node.clock().now());
+            let Entered { vhost, grant } = self.enter(vhost)?;
+            let is_impersonator = |grant: &Grant| self.node.access.has_tag(&grant.permissions().user, IMPERSONATOR);
+            let may_impersonate = grant.as_deref().is_some_and(is_impersonator);
+            let (mut publisher, now) = (Publisher::new(vhost, grant, may_impersonate), self.node.clock().now());
             let mut routed = 0;
             while publisher.weight() < BATCH_BYTES
                 && let Some(body) = bodies.split_off_first()
@@ -130,10 +133,10 @@ impl Admin {
         self.synced(position).await.map(|()| published)
     }
 
-    fn check_sizes(&self, messages: &Outgoing) -> Result<()> {
+    fn check_sizes(&self, messages: &Outgoing, properties: usize) -> Result<()> {
         check_short_string("the exchange's name", messages.exchange).map_err(malformed)?;
         check_short_string("the routing key", messages.routing_key).map_err(malformed)?;
-        let (config, properties) = (&self.node.config, messages.properties.len());
+        let config = &self.node.config;
         if properties + HEADER_FRAME_OVERHEAD > config.frame_max as usize {
             return Err(invalid(format!(
                 "properties of {properties} bytes do not fit frame_max, {}",
@@ -148,4 +151,25 @@ impl Admin {
             None => Ok(()),
         }
     }
+}
+
+/// Refuses a property that is longer than AMQP can carry.
+fn encode(properties: &Properties) -> Result<Vec<u8>> {
+    for (name, text) in [
+        ("content_type", properties.content_type),
+        ("content_encoding", properties.content_encoding),
+        ("correlation_id", properties.correlation_id),
+        ("reply_to", properties.reply_to),
+        ("expiration", properties.expiration),
+        ("message_id", properties.message_id),
+        ("type", properties.kind),
+        ("user_id", properties.user_id),
+        ("app_id", properties.app_id),
+        ("cluster_id", properties.cluster_id),
+    ] {
+        check_short_string(name, &String::from_utf8_lossy(text.unwrap_or_default())).map_err(malformed)?;
+    }
+    let mut encoded = Vec::new();
+    properties.write(&mut encoded);
+    Ok(encoded)
 }

@@ -5,14 +5,17 @@
 
 mod check;
 mod clients;
+mod dead_letters;
 pub mod definitions;
 mod error;
 mod fetch;
 mod inspect;
 pub mod lenient;
+mod limits;
 mod messages;
 mod moving;
 mod node;
+mod parameters;
 mod permissions;
 mod policies;
 mod stored;
@@ -27,23 +30,28 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 pub use self::check::Finding;
-pub use self::clients::ClientFilter;
+pub use self::clients::{ClientFilter, OpenChannel};
+pub use self::dead_letters::{DeadLetterGroup, death_reason};
 pub use self::error::{AdminError, ErrorKind, Result};
-pub use self::inspect::{DeadLetterGroup, Pages};
+pub use self::inspect::Pages;
+pub use self::limits::Limits;
 pub use self::messages::{Message, Outgoing, Published};
 pub use self::moving::{MoveOrder, MoveProgress, Moving};
 pub use self::node::{Listener, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place, Setup, Status, Totals};
 pub use self::subscription::{Deliveries, Subscription};
-pub use self::topology::{ExchangeInfo, QueueInfo};
+pub use self::topology::{ExchangeInfo, QueueInfo, with_queue_type};
 pub use self::users::Password;
 pub use self::wiring::{Wire, WireKind};
 use crate::access::Grant;
 use crate::node::Node;
 use crate::store::{Definition, Edits, OpenError, Position};
 use crate::vhost::{Actor, VHost};
+
+/// How many blocks of messages may be read for operators at once.
+const SCAN_STEPS: usize = 4;
 
 /// A handle on the broker for one caller. Cloning it is cheap.
 #[derive(Clone)]
@@ -59,6 +67,7 @@ struct Shared {
     /// Held across each change to users, permissions or vhosts, so that memory and journal see one order.
     changing: Arc<tokio::sync::Mutex<()>>,
     global_parameters: Mutex<BTreeMap<String, serde_json::Value>>,
+    scan_steps: Arc<Semaphore>,
 }
 
 /// Who acts. Which tag an action needs is the adapter's to check.
@@ -88,7 +97,9 @@ impl Admin {
     /// Loads the stored users, or gives a new data folder its first. Call it before anything else changes the store.
     pub fn open(node: Arc<Node>, setup: Setup) -> Result<Self, OpenError> {
         let global_parameters = stored::restore(&node)?.into();
-        let shared = Shared { setup, phase: Default::default(), changing: Default::default(), global_parameters };
+        let (phase, changing) = Default::default();
+        let shared =
+            Shared { setup, phase, changing, global_parameters, scan_steps: Semaphore::new(SCAN_STEPS).into() };
         Ok(Self { node, shared: Arc::new(shared), caller: Caller::Owner })
     }
 
@@ -154,5 +165,24 @@ impl Admin {
     ) -> Result<T> {
         let admin = self.clone();
         tokio::task::spawn_blocking(move || work(&admin)).await.map_err(|_| error::stopping())?
+    }
+
+    /// As [`Admin::off_thread`], once `line` has a place. The place is kept until the work ends, even if nobody waits.
+    pub async fn in_turn<T: Send + 'static>(
+        &self,
+        line: &Arc<Semaphore>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = line.clone().acquire_owned().await;
+        self.off_thread(move |admin| {
+            let _turn = turn;
+            work(admin)
+        })
+        .await
+    }
+
+    /// Deals with one block of a scan. Scans take turns, so a long one holds up no other, and can be abandoned.
+    async fn scan_step<T: Send + 'static>(&self, step: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+        self.in_turn(&self.shared.scan_steps, step).await
     }
 }

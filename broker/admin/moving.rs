@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::dead_letters::latest_death;
 use super::error::invalid;
 use super::{Admin, Entered, ErrorKind, Result};
 use crate::access::{Permission, ResourceKind};
 use crate::amqp::wire::{MAX_SHORT_STRING, Properties, Value};
 use crate::clock::NEVER;
-use crate::queue::death::{self, DeathEntry, DeathReason};
+use crate::queue::death::{DeathEntry, DeathReason};
 use crate::queue::{DELIVERY_COUNT_HEADER, Page, Queue, Scan, Scanned, Sender};
 use crate::resources::Alarm;
 use crate::store::{Envelope, Run};
@@ -23,6 +24,8 @@ use crate::vhost::{Move, ttl_of};
 /// Under a rate, a second's messages go in this many steps.
 const STEPS_PER_SECOND: u32 = 20;
 const CONGESTION_PAUSE: Duration = Duration::from_millis(1);
+/// Dead letters may each name another queue that is gone. Past this many, the reasons are counted as one.
+const MOST_REASONS: usize = 100;
 
 /// Which messages to move, and where.
 #[derive(Default)]
@@ -56,6 +59,15 @@ pub struct MoveProgress {
     pub stranded: BTreeMap<String, u64>,
 }
 
+impl MoveProgress {
+    fn strand(&mut self, why: &str, count: u64) {
+        if count > 0 {
+            let has_room = self.stranded.len() < MOST_REASONS || self.stranded.contains_key(why);
+            *self.stranded.entry(if has_room { why } else { "other reasons" }.into()).or_default() += count;
+        }
+    }
+}
+
 /// A move under way. It covers only what was in the queue at its start, and stops when dropped.
 pub struct Moving {
     admin: Admin,
@@ -85,8 +97,8 @@ struct Chosen<'p> {
 
 impl Admin {
     pub fn start_move(&self, vhost: &str, order: MoveOrder) -> Result<Moving> {
-        let (entered, source) = (self.enter(vhost)?, self.readable_queue(vhost, &order.from)?);
-        entered.actor().may(Permission::Write, ResourceKind::Exchange, "")?;
+        let entered = self.enter_to_move(vhost, &order.from)?;
+        let source = entered.vhost.queue(&order.from, entered.actor())?;
         if let Some(to) = &order.to
             && entered.vhost.queue(to, entered.actor())?.id == source.id
         {
@@ -105,6 +117,13 @@ impl Admin {
         };
         Ok(Moving { admin: self.clone(), mover: Some(mover), next_step: Instant::now() })
     }
+
+    fn enter_to_move(&self, vhost: &str, from: &str) -> Result<Entered> {
+        let entered = self.enter(vhost)?;
+        entered.actor().may(Permission::Read, ResourceKind::Queue, from)?;
+        entered.actor().may(Permission::Write, ResourceKind::Exchange, "")?;
+        Ok(entered)
+    }
 }
 
 impl Moving {
@@ -115,7 +134,7 @@ impl Moving {
             self.await_room().await?;
         }
         let (began, before) = (Instant::now(), mover.matched);
-        let (has_more, mover) = self.admin.off_thread(move |_| Ok((mover.step()?, mover))).await?;
+        let (has_more, mover) = self.admin.scan_step(move |_| Ok((mover.step()?, mover))).await?;
         if let Some(rate) = mover.order.rate {
             self.next_step = began + Duration::from_secs(mover.matched - before) / rate.get();
         }
@@ -149,6 +168,8 @@ impl Moving {
 impl Mover {
     /// Deals with one page, or as much of it as the count and the rate allow. Returns whether there may be more.
     fn step(&mut self) -> Result<bool> {
+        // A slow move may outlast its caller's permissions.
+        self.entered.grant = self.admin.enter_to_move(&self.source.vhost, &self.order.from)?.grant;
         let wanted = self.order.count.map_or(u64::MAX, |count| count - self.matched);
         let rate = self.order.rate.filter(|_| !self.order.dry_run);
         let budget = rate.map_or(wanted, |rate| wanted.min(rate.get().div_ceil(STEPS_PER_SECOND).into()));
@@ -167,7 +188,7 @@ impl Mover {
             }
             examined += 1;
             let properties = Properties::trusted(scanned.message.envelope.properties);
-            let death = death::history(&properties).next();
+            let death = latest_death(&properties);
             if self.matches(&properties, death) {
                 let name = self.order.to.as_ref().map(|to| to.as_bytes()).or(death.map(|death| death.queue()));
                 let next = names.len();
@@ -227,17 +248,14 @@ impl Mover {
         chosen.iter().for_each(|one| {
             tallies[one.destination][usize::from(unplaced.next_if_eq(&one.scanned.run).is_some())] += 1
         });
-        let add = |counts: &mut BTreeMap<String, u64>, key: String, count: u64| {
-            if count > 0 {
-                *counts.entry(key).or_default() += count;
-            }
-        };
         for (destination, [placed, refused]) in destinations.iter().zip(tallies) {
             match destination {
-                Err(why) => add(&mut self.progress.stranded, why.clone(), placed + refused),
+                Err(why) => self.progress.strand(why, placed + refused),
                 Ok(queue) => {
-                    add(&mut self.progress.moved, queue.name().into(), placed);
-                    add(&mut self.progress.stranded, format!("queue '{}' is full", queue.name()), refused);
+                    if placed > 0 {
+                        *self.progress.moved.entry(queue.name().into()).or_default() += placed;
+                    }
+                    self.progress.strand(&format!("queue '{}' is full", queue.name()), refused);
                 }
             }
         }

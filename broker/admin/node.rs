@@ -81,6 +81,8 @@ pub struct Totals {
     pub connections: u64,
     pub channels: u64,
     pub consumers: u64,
+    /// The sum of [`Stats::messages`](crate::queue::Stats::messages).
+    pub messages: u64,
     pub ready: u64,
     pub unacknowledged: u64,
     /// Waiting for a retry, or held by an exchange.
@@ -107,6 +109,7 @@ impl Totals {
                 } else {
                     totals.queues += 1;
                     totals.consumers += stats.consumers;
+                    totals.messages += stats.messages();
                     totals.ready += stats.ready;
                     totals.unacknowledged += stats.unacknowledged;
                     totals.delayed += stats.delayed;
@@ -121,13 +124,6 @@ impl Totals {
 impl Admin {
     pub fn setup(&self) -> &Setup {
         &self.shared.setup
-    }
-
-    /// From the global parameter of that name, or else the configuration.
-    pub fn cluster_name(&self) -> String {
-        let parameters = self.shared.global_parameters.lock();
-        let set = parameters.get("cluster_name").and_then(|name| name.as_str());
-        set.unwrap_or(&self.node.config.cluster_name).into()
     }
 
     pub fn phase(&self) -> Phase {
@@ -166,7 +162,7 @@ impl Admin {
             allocator_slack_bytes,
             journal_bytes: services.store.journal.bytes_on_disk(),
             segment_bytes: services.store.segments.bytes_on_disk(),
-            totals: self.totals(),
+            totals: Totals::of(&self.node.vhosts(), &self.node.clients.all()),
         }
     }
 
@@ -174,10 +170,6 @@ impl Admin {
     pub fn descriptors(&self) -> (u64, u64) {
         let open = std::fs::read_dir("/dev/fd").map_or(0, Iterator::count);
         (open as u64, getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into()))
-    }
-
-    pub fn totals(&self) -> Totals {
-        Totals::of(&self.node.vhosts(), &self.node.clients.all())
     }
 
     /// Acts at once, alarms included, and lasts until a restart.
@@ -207,6 +199,7 @@ impl Admin {
         let (mut config, readings) = (self.node.config.clone(), self.node.resources.readings());
         (config.memory_watermark, config.disk_free_limit) = (readings.watermark, readings.disk_limit);
         config.log_level = logging::level().unwrap_or(config.log_level);
+        config.cluster_name = self.cluster_name();
         config.describe()
     }
 }

@@ -6,9 +6,9 @@ use super::error::{invalid, malformed};
 use super::{Admin, Result};
 use crate::amqp::wire::{AmqpError, Properties, Resource, Table, TableRef, check_short_string};
 use crate::policy::{Applied, Policy, Target};
-use crate::queue::spec::QueueSpec;
+use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::queue::{Queue, Stats};
-use crate::routing::{self, Binding, DELAY_HEADER, Destination, ExchangeSpec, Origin, Scratch};
+use crate::routing::{self, Binding, DELAY_HEADER, Destination, ExchangeSpec, Origin, Router, Scratch};
 use crate::vhost::{Actor, Editor, Topology, VHost};
 
 pub struct QueueInfo {
@@ -22,6 +22,13 @@ pub struct ExchangeInfo {
     pub policy: Option<Arc<Policy>>,
     /// The messages that it holds until they are due.
     pub delayed: u64,
+}
+
+impl Stats {
+    /// A queue's `messages`, wherever it is shown: those that are ready, unacknowledged or waiting for a retry.
+    pub fn messages(&self) -> u64 {
+        self.ready + self.unacknowledged + self.delayed
+    }
 }
 
 impl QueueInfo {
@@ -40,16 +47,42 @@ impl ExchangeInfo {
     }
 }
 
+/// RabbitMQ's JSON may give a queue's `type` beside its arguments. An argument comes first.
+pub fn with_queue_type(mut arguments: Table, beside: Option<&str>) -> Table {
+    if let Some(kind) = beside.filter(|kind| !kind.is_empty() && arguments.get(TYPE_ARGUMENT).is_none()) {
+        arguments.insert(TYPE_ARGUMENT, kind);
+    }
+    arguments
+}
+
 fn implicit_binding(queue: &Arc<Queue>) -> Binding {
     let (destination, key) = (Destination::Queue(queue.name().into()), queue.name().into());
     Binding { source: String::new(), destination, key, arguments: Table::new() }
 }
 
+/// By source, destination, key and arguments.
+pub(super) fn sorted(mut bindings: Vec<Binding>) -> Vec<Binding> {
+    bindings.sort_unstable_by(|a, b| {
+        let by_ends = (&a.source, &a.destination, &a.key).cmp(&(&b.source, &b.destination, &b.key));
+        by_ends.then_with(|| a.arguments.to_bytes().cmp(&b.arguments.to_bytes()))
+    });
+    bindings
+}
+
+/// Sorts what `list` finds, once the topology's lock is released.
+fn listed(vhost: &VHost, list: impl FnOnce(&Router<Arc<Queue>>) -> Vec<Binding>) -> Vec<Binding> {
+    let bindings = list(&vhost.topology().router);
+    sorted(bindings)
+}
+
 impl Admin {
-    /// In no particular order, as are the other listings of a vhost.
+    /// By name.
     pub fn queues(&self, vhost: &VHost) -> Vec<QueueInfo> {
         let topology = vhost.topology();
-        topology.router.queues().map(|queue| QueueInfo::of(queue, &topology)).collect()
+        let mut queues: Vec<_> = topology.router.queues().map(|queue| QueueInfo::of(queue, &topology)).collect();
+        drop(topology);
+        queues.sort_unstable_by(|a, b| a.queue.name().cmp(b.queue.name()));
+        queues
     }
 
     pub fn queue(&self, vhost: &VHost, name: &str) -> Result<QueueInfo> {
@@ -57,10 +90,13 @@ impl Admin {
         Ok(QueueInfo::of(&queue, &vhost.topology()))
     }
 
-    /// The default exchange is among them, with an empty name.
+    /// By name, so the default exchange, whose name is empty, comes first.
     pub fn exchanges(&self, vhost: &VHost) -> Vec<ExchangeInfo> {
         let topology = vhost.topology();
-        topology.router.exchanges().map(|exchange| ExchangeInfo::of(exchange, &topology)).collect()
+        let mut exchanges: Vec<_> = topology.router.exchanges().map(|one| ExchangeInfo::of(one, &topology)).collect();
+        drop(topology);
+        exchanges.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
+        exchanges
     }
 
     pub fn exchange(&self, vhost: &VHost, name: &str) -> Result<ExchangeInfo> {
@@ -72,22 +108,21 @@ impl Admin {
 
     /// The default exchange's binding to each queue is among them.
     pub fn bindings(&self, vhost: &VHost) -> Vec<Binding> {
-        let router = &vhost.topology().router;
-        router.queues().map(implicit_binding).chain(router.bindings().cloned()).collect()
+        listed(vhost, |router| router.queues().map(implicit_binding).chain(router.bindings().cloned()).collect())
     }
 
     pub fn bindings_from(&self, vhost: &VHost, exchange: &str) -> Vec<Binding> {
-        let router = &vhost.topology().router;
-        match exchange {
+        listed(vhost, |router| match exchange {
             "" => router.queues().map(implicit_binding).collect(),
             _ => router.bindings_from(exchange).cloned().collect(),
-        }
+        })
     }
 
     pub fn bindings_to(&self, vhost: &VHost, destination: &Destination) -> Vec<Binding> {
-        let router = &vhost.topology().router;
-        let queue = router.queue(destination.name()).filter(|_| matches!(destination, Destination::Queue(_)));
-        queue.map(implicit_binding).into_iter().chain(router.bindings_to(destination).cloned()).collect()
+        listed(vhost, |router| {
+            let queue = router.queue(destination.name()).filter(|_| matches!(destination, Destination::Queue(_)));
+            queue.map(implicit_binding).into_iter().chain(router.bindings_to(destination).cloned()).collect()
+        })
     }
 
     /// Runs `edit`, logs `change` if it says that something changed, and waits for the store.

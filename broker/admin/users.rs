@@ -6,13 +6,10 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::clients::{ClientFilter, close};
-use super::definitions::{Limits, named_limits, read_limits};
 use super::error::{check_name, invalid};
-use super::{Admin, ErrorKind, Result};
+use super::{Admin, ErrorKind, Limits, Result};
 use crate::access::{PasswordHash, User, UserLimits};
 use crate::store::Edits;
-
-const USER_LIMITS: [&str; 2] = ["max-connections", "max-channels"];
 
 #[derive(Clone, Copy)]
 pub enum Password<'a> {
@@ -26,15 +23,17 @@ pub enum Password<'a> {
     },
 }
 
-impl UserLimits {
-    /// A limit that is negative or left out is lifted.
-    pub fn from_names(limits: &Limits) -> Result<Self> {
-        let [max_connections, max_channels] = read_limits(limits, USER_LIMITS)?;
-        Ok(Self { max_connections, max_channels })
-    }
-
-    pub fn by_name(&self) -> Limits {
-        named_limits(USER_LIMITS, [self.max_connections, self.max_channels])
+impl<'a> Password<'a> {
+    /// From the fields of RabbitMQ's JSON, where tools leave the one that they do not use empty.
+    /// `None` if neither is there.
+    pub fn given(clear: Option<&'a str>, hash: Option<&'a str>, algorithm: Option<&'a str>) -> Result<Option<Self>> {
+        let algorithm = algorithm.filter(|name| !name.is_empty());
+        match (clear, hash) {
+            (None, None) => Ok(None),
+            (None | Some(""), Some(base64)) => Ok(Some(Self::Hashed { base64, algorithm })),
+            (Some(text), None | Some("")) => Ok(Some(Self::Clear(text))),
+            _ => Err(invalid("give a password or a password_hash, not both")),
+        }
     }
 }
 
@@ -67,7 +66,7 @@ impl Admin {
         outcome.inspect_err(|refusal| tracing::warn!("refused an operator's login from {peer}: {refusal}")).ok()
     }
 
-    pub fn hash(&self, password: Password) -> Result<PasswordHash> {
+    pub(super) fn hash(&self, password: Password) -> Result<PasswordHash> {
         let configured = self.node.config.password_hashing;
         match password {
             Password::None | Password::Clear("") => Ok(PasswordHash::default()),
@@ -85,7 +84,28 @@ impl Admin {
             Some(_) => Err(ErrorKind::UserExists.error(format!("user '{name}' already exists"))),
             None => Ok(user),
         };
-        self.put_user(name, "was added", add).await.map(drop)
+        self.store_user(name, "was added", add).await.map(drop)
+    }
+
+    /// Adds the user, or changes one. A password or limits that are not given stay. Returns whether the user is new.
+    pub async fn put_user(
+        &self,
+        name: &str,
+        password: Option<Password<'_>>,
+        tags: Vec<String>,
+        limits: Option<&Limits>,
+    ) -> Result<bool> {
+        let limits = limits.map(UserLimits::from_names).transpose()?;
+        let password = password.map(|password| self.hash(password)).transpose()?;
+        let and_password = if password.is_some() { " and a new password" } else { "" };
+        let change = format!("has the tags [{}]{and_password}", tags.join(", "));
+        let make = |existing: Option<User>| {
+            let password = password.or_else(|| Some(existing.as_ref()?.password.clone()));
+            let password = password.ok_or_else(|| invalid("a new user needs a password or its hash"))?;
+            let existing = existing.unwrap_or_default();
+            Ok(User { password, tags, limits: limits.unwrap_or(existing.limits), ..existing })
+        };
+        self.store_user(name, &change, make).await
     }
 
     pub async fn set_password(&self, name: &str, password: Password<'_>) -> Result<()> {
@@ -112,7 +132,7 @@ impl Admin {
             user.limits = UserLimits::from_names(&limits)?;
             Ok(user)
         };
-        self.put_user(name, &format!("has the limit {limit:?}: {value}"), edited).await.map(drop)
+        self.store_user(name, &format!("has the limit {limit:?}: {value}"), edited).await.map(drop)
     }
 
     async fn change_user(&self, name: &str, change: &str, edit: impl FnOnce(&mut User)) -> Result<()> {
@@ -121,12 +141,12 @@ impl Admin {
             edit(&mut user);
             Ok(user)
         };
-        self.put_user(name, change, edited).await.map(drop)
+        self.store_user(name, change, edited).await.map(drop)
     }
 
     /// Stores what `make` makes of the user who has this name, if one does. Returns whether the user is new.
     /// `change` completes the log's line, "user 'NAME' ...".
-    pub async fn put_user(
+    async fn store_user(
         &self,
         name: &str,
         change: &str,

@@ -1,26 +1,14 @@
 //! Making, describing, limiting and deleting vhosts.
 
 use super::clients::{ClientFilter, close};
-use super::definitions::{Limits, VhostMetadata, named_limits, read_limits};
+use super::definitions::VhostMetadata;
 use super::error::{check_name, invalid};
-use super::{Admin, Result};
+use super::{Admin, Limits, Result};
 use crate::queue::spec::QueueType;
 use crate::store::Edits;
 use crate::vhost::VHostSpec;
 
-const VHOST_LIMITS: [&str; 2] = ["max-connections", "max-queues"];
-
 impl VHostSpec {
-    pub fn limits(&self) -> Limits {
-        named_limits(VHOST_LIMITS, [self.max_connections, self.max_queues])
-    }
-
-    /// A limit that is negative or left out is lifted.
-    pub(super) fn set_limits(&mut self, limits: &Limits) -> Result<()> {
-        [self.max_connections, self.max_queues] = read_limits(limits, VHOST_LIMITS)?;
-        Ok(())
-    }
-
     pub(super) fn describe(&mut self, metadata: VhostMetadata) -> Result<()> {
         match metadata.default_queue_type.as_deref() {
             None => {}
@@ -44,12 +32,19 @@ impl Admin {
 
     /// Makes the vhost, or updates the fields given. Returns whether it is new.
     pub async fn put_vhost(&self, name: &str, metadata: VhostMetadata) -> Result<bool> {
-        self.change_vhost(name, true, "was updated", |spec| spec.describe(metadata)).await
+        self.describe_vhost(name, true, metadata).await
     }
 
     /// Updates the fields given.
     pub async fn update_vhost(&self, name: &str, metadata: VhostMetadata) -> Result<()> {
-        self.change_vhost(name, false, "was updated", |spec| spec.describe(metadata)).await.map(drop)
+        self.describe_vhost(name, false, metadata).await.map(drop)
+    }
+
+    async fn describe_vhost(&self, name: &str, may_add: bool, metadata: VhostMetadata) -> Result<bool> {
+        if let Some(option) = metadata.not_built().next() {
+            return Err(invalid(format!("Leveret does not have {option} for vhosts")));
+        }
+        self.change_vhost(name, may_add, "was updated", |spec| spec.describe(metadata)).await
     }
 
     pub async fn set_vhost_limits(&self, name: &str, limits: &Limits) -> Result<()> {

@@ -1,94 +1,23 @@
 //! A request from a known user: who they are, what they may see, and what they ask about.
 
-use std::collections::BTreeMap;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use axum::routing::{MethodRouter, get};
-use serde::Deserialize;
 
 use super::error::{Refusal, Reply, Result};
+use super::path::{Names, given};
+use super::query::Query;
+use super::tag::Tag;
 use super::{Site, guard};
-use crate::access::{ADMINISTRATOR, User};
-use crate::admin::{Admin, Caller, ClientFilter};
+use crate::access::User;
+use crate::admin::{self, Admin, Caller, ClientFilter};
 use crate::node::clients::{Client, Ends};
 use crate::vhost::VHost;
 
-/// What a route asks of its caller, given as an `Extension`. Without one it asks for `Management`.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tag {
-    Management,
-    Policymaker,
-    Monitoring,
-    Administrator,
-}
-
-impl Tag {
-    pub const ALL: [Self; 4] = [Self::Management, Self::Policymaker, Self::Monitoring, Self::Administrator];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Management => "management",
-            Self::Policymaker => "policymaker",
-            Self::Monitoring => "monitoring",
-            Self::Administrator => ADMINISTRATOR,
-        }
-    }
-
-    /// An administrator has every tag, and every tag includes `management`.
-    fn is_held_by(self, user: &User) -> bool {
-        let includes = |held: Self| self == held || held == Self::Administrator || self == Self::Management;
-        Self::ALL.into_iter().any(|held| includes(held) && user.has_tag(held.name()))
-    }
-
-    pub fn check(self, user: &User) -> Result<()> {
-        let refusal = || Refusal::not_allowed(format_args!("user '{}' lacks the tag '{}'", user.name, self.name()));
-        self.is_held_by(user).then_some(()).ok_or_else(refusal)
-    }
-}
-
-/// The names in a route's path. Those that it lacks are empty.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Names {
-    pub vhost: String,
-    pub name: String,
-    pub user: String,
-    /// A binding's `q` or `e`, its destination and its properties key.
-    pub kind: String,
-    pub destination: String,
-    pub key: String,
-}
-
-#[derive(Clone, Default)]
-pub struct Query(pub BTreeMap<String, String>);
-
-impl Query {
-    pub fn parse(encoded: &[u8]) -> Self {
-        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
-    }
-
-    /// Empty if it is absent.
-    pub fn text(&self, key: &str) -> &str {
-        self.0.get(key).map_or("", String::as_str)
-    }
-
-    pub fn get<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        let parse = |text: &str| {
-            let refusal = |_| Refusal::bad_request(format_args!("'{text}' is not a valid value for {key}"));
-            text.to_ascii_lowercase().parse().map_err(refusal)
-        };
-        Some(self.text(key)).filter(|text| !text.is_empty()).map(parse).transpose()
-    }
-
-    pub fn flag(&self, key: &str) -> Result<bool> {
-        Ok(self.get(key)?.unwrap_or(false))
-    }
-}
-
+#[derive(Clone)]
 pub struct Call {
     pub site: Arc<Site>,
     pub user: Arc<User>,
@@ -178,24 +107,35 @@ impl Call {
 
     /// The connections to the vhost that is named, or else to any. Only a monitor sees those of other users.
     pub fn clients(&self) -> Result<Vec<Arc<Client>>> {
-        let vhost = (!self.names.vhost.is_empty()).then(|| self.vhost()).transpose()?;
+        let vhost = given(&self.names.vhost).map(|_| self.vhost()).transpose()?;
         let user = (!self.has(Tag::Monitoring)).then_some(&*self.user.name);
         Ok(self.admin.clients(ClientFilter { id: None, vhost: vhost.as_ref().map(|vhost| &*vhost.name), user }))
     }
 
     /// Runs `work`, which may take as long as the broker is large, where it holds up no connection.
-    pub async fn read<T: Send + 'static>(self, work: impl FnOnce(Self) -> Result<T> + Send + 'static) -> Result<T> {
-        let turn = self.site.readers.clone().acquire_owned().await;
-        let admin = self.admin.clone();
+    pub async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+        let call = self.clone();
+        self.admin.in_turn(&self.site.listings, move |_| Ok(work(&call))).await?
+    }
+
+    /// Awaits `gather`, which copies messages into memory, and converts them off the runtime's threads.
+    /// These have a line of their own, so that no listing waits for the disk.
+    pub async fn with_messages<M: Send + 'static, T: Send + 'static>(
+        &self,
+        gather: impl Future<Output = admin::Result<M>>,
+        convert: impl FnOnce(&Self, M) -> T + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.site.gatherings.clone().acquire_owned().await;
+        let (messages, call) = (gather.await?, self.clone());
         let in_turn = move |_: &Admin| {
             let _turn = turn;
-            Ok(work(self))
+            Ok(convert(&call, messages))
         };
-        admin.off_thread(in_turn).await?
+        Ok(self.admin.off_thread(in_turn).await?)
     }
 }
 
 /// A `GET` route that is answered by [`Call::read`].
 pub fn reading(answer: fn(&Call) -> Reply) -> MethodRouter<Arc<Site>> {
-    get(move |call: Call| call.read(move |call| answer(&call)))
+    get(move |call: Call| async move { call.read(answer).await })
 }

@@ -52,6 +52,7 @@ impl Flow {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
     rates: [f32; Flow::ALL.len()],
+    pub messages: u64,
     pub ready: u64,
     pub unacknowledged: u64,
 }
@@ -64,6 +65,7 @@ impl Point {
 
     fn add(&mut self, other: &Self) {
         self.rates = std::array::from_fn(|flow| self.rates[flow] + other.rates[flow]);
+        self.messages += other.messages;
         self.ready += other.ready;
         self.unacknowledged += other.unacknowledged;
     }
@@ -163,7 +165,8 @@ impl History {
 impl Trails {
     fn sample(&mut self, queue: QueueId, stats: &Stats, seconds: f32) -> Point {
         let totals = Flow::ALL.map(|flow| flow.total(&stats.counters));
-        let mut point = Point { ready: stats.ready, unacknowledged: stats.unacknowledged, ..Point::default() };
+        let (messages, ready, unacknowledged) = (stats.messages(), stats.ready, stats.unacknowledged);
+        let mut point = Point { messages, ready, unacknowledged, ..Point::default() };
         if point == Point::default() && totals == [0; _] && !self.queues.contains_key(&queue) {
             return point;
         }

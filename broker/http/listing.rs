@@ -7,12 +7,14 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Map, Value};
 
-use super::call::Query;
 use super::error::{Refusal, Reply, Result};
+use super::query::Query;
 use crate::access::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
+/// Each is worked out for every row.
+const MAX_COLUMNS: usize = 200;
 /// One match is bounded, but a long list multiplies it.
 const MATCHING_TIME: Duration = Duration::from_secs(2);
 
@@ -88,14 +90,21 @@ fn compare(a: &Value, b: &Value) -> Ordering {
     (a.as_str(), a.as_bool()).cmp(&(b.as_str(), b.as_bool())).then_with(|| number(a).total_cmp(&number(b)))
 }
 
+fn columns(query: &Query) -> Result<Vec<&str>> {
+    let columns: Vec<_> = query.text("columns").split(',').map(str::trim).filter(|path| !path.is_empty()).collect();
+    match columns.len() {
+        ..=MAX_COLUMNS => Ok(columns),
+        _ => Err(Refusal::bad_request(format!("columns names at most {MAX_COLUMNS} fields"))),
+    }
+}
+
 /// The fields named in `columns`, or else all.
-fn project(row: &impl Row, query: &Query) -> Value {
-    let columns = query.text("columns");
+fn project(row: &impl Row, columns: &[&str]) -> Value {
     if columns.is_empty() {
         return row.whole();
     }
     let mut chosen = Value::Object(Map::new());
-    for path in columns.split(',').map(str::trim) {
+    for path in columns {
         if let Some(value) = row.at(path) {
             // Each key on the way to a value that was found names an object, here as in the row.
             *path.split('.').fold(&mut chosen, |within, key| &mut within[key]) = value;
@@ -104,19 +113,24 @@ fn project(row: &impl Row, query: &Query) -> Value {
     chosen
 }
 
+/// The row with this name, or else 404.
+pub fn named<R: Row>(rows: Vec<R>, name: &str) -> Result<R> {
+    rows.into_iter().find(|row| row.name() == name).ok_or_else(Refusal::not_found)
+}
+
 pub fn one(row: &impl Row, query: &Query) -> Reply {
-    Ok(axum::Json(project(row, query)).into_response())
+    Ok(axum::Json(project(row, &columns(query)?)).into_response())
 }
 
 /// An array, or with `page` an object that holds one page. As in RabbitMQ, only a page is filtered.
 pub fn list<R: Row>(mut rows: Vec<R>, query: &Query) -> Reply {
-    let (total, page) = (rows.len(), query.get::<usize>("page")?);
+    let (total, page, columns) = (rows.len(), query.get::<usize>("page")?, columns(query)?);
     if page.is_some() {
         filter(&mut rows, query)?;
     }
     sort(&mut rows, query)?;
     let json = match page {
-        None => array(&rows, query),
+        None => array(&rows, &columns),
         Some(page) => {
             let size = query.get("page_size")?.unwrap_or(DEFAULT_PAGE_SIZE);
             if page == 0 || !(1..=MAX_PAGE_SIZE).contains(&size) {
@@ -125,7 +139,7 @@ pub fn list<R: Row>(mut rows: Vec<R>, query: &Query) -> Reply {
             let (filtered, pages) = (rows.len(), rows.len().div_ceil(size));
             let items = rows.chunks(size).nth(page - 1).or(rows.is_empty().then_some(&[]));
             let items = items.ok_or_else(|| Refusal::bad_request(format!("page {page} is past the last, {pages}")))?;
-            let (count, items) = (items.len(), array(items, query));
+            let (count, items) = (items.len(), array(items, &columns));
             format!(
                 "{{\"filtered_count\":{filtered},\"item_count\":{count},\"items\":{items},\"page\":{page},\
                  \"page_count\":{pages},\"page_size\":{size},\"total_count\":{total}}}"
@@ -136,11 +150,11 @@ pub fn list<R: Row>(mut rows: Vec<R>, query: &Query) -> Reply {
 }
 
 /// One row at a time, since a tree of values takes many times the memory of its text.
-fn array(rows: &[impl Row], query: &Query) -> String {
+fn array(rows: &[impl Row], columns: &[&str]) -> String {
     let mut json = vec![b'['];
     for (index, row) in rows.iter().enumerate() {
         json.extend((index > 0).then_some(b','));
-        serde_json::to_writer(&mut json, &project(row, query)).expect("a value can be written to memory");
+        serde_json::to_writer(&mut json, &project(row, columns)).expect("a value can be written to memory");
     }
     json.push(b']');
     String::from_utf8(json).expect("JSON is UTF-8")
@@ -155,7 +169,9 @@ mod tests {
     #[test]
     fn columns_may_be_nested_overlapping_or_unknown() {
         let row = json!({"name": "q", "stats": {"in": {"rate": 1.5}, "out": 2}});
-        let chosen = |columns: &str| project(&row, &Query::parse(format!("columns={columns}").as_bytes()));
+        let query = |list: &str| Query::parse(format!("columns={list}").as_bytes());
+        let chosen = |list: &str| project(&row, &columns(&query(list)).unwrap());
+        assert!(columns(&query(&"name,".repeat(MAX_COLUMNS + 1))).is_err());
         assert_eq!(chosen("stats.in.rate,absent,name.deeper"), json!({"stats": {"in": {"rate": 1.5}}}));
         assert_eq!(chosen("stats.out,stats,stats.in.rate,name"), row);
     }

@@ -10,8 +10,9 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, 
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
-use super::call::{Call, Tag};
+use super::call::Call;
 use super::error::Reply;
+use super::tag::Tag;
 use crate::admin::{Admin, PRODUCT_VERSION};
 use crate::amqp::RABBITMQ_VERSION;
 use crate::queue::death::DeathReason;
@@ -24,7 +25,7 @@ type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
 
 #[rustfmt::skip]
 const PER_QUEUE: &[Metric<Stats>] = &[
-    ("rabbitmq_queue_messages", Gauge, "Ready and unacknowledged messages", |s| s.ready + s.unacknowledged),
+    ("rabbitmq_queue_messages", Gauge, "Messages ready, unacknowledged or waiting for a retry", Stats::messages),
     ("rabbitmq_queue_messages_ready", Gauge, "Messages ready to be delivered", |s| s.ready),
     ("rabbitmq_queue_messages_unacked", Gauge, "Messages delivered but not yet acknowledged", |s| s.unacknowledged),
     ("rabbitmq_queue_messages_bytes", Gauge, "Size of all the messages' bodies", |s| s.bytes),

@@ -10,13 +10,18 @@ mod guard;
 mod history;
 mod listing;
 mod metrics;
+mod path;
 mod payload;
+mod query;
 mod sessions;
+mod tag;
+mod unsent;
 
 use std::sync::{Arc, LazyLock};
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Router, middleware};
 use tokio::sync::Semaphore;
@@ -25,17 +30,24 @@ use tower::ServiceExt;
 use self::call::reading;
 use self::history::History;
 use self::sessions::Sessions;
+use self::unsent::Unsent;
 use crate::admin::{Admin, Phase};
 
 /// How many listings may be worked on at once. It bounds the processor time and memory that they take from messages.
-const READERS: usize = 4;
+const LISTINGS: usize = 4;
+/// The same for requests that show or publish messages.
+const GATHERINGS: usize = 4;
+/// Unread replies may take an eighth of the memory watermark, or this if it is more.
+const LEAST_UNSENT_BYTES: usize = 64 << 20;
 
 /// What all requests share.
 struct Site {
     admin: Admin,
     history: History,
     sessions: Sessions,
-    readers: Arc<Semaphore>,
+    listings: Arc<Semaphore>,
+    gatherings: Arc<Semaphore>,
+    unsent: Unsent,
 }
 
 type Routes = Router<Arc<Site>>;
@@ -43,8 +55,9 @@ type Routes = Router<Arc<Site>>;
 /// Each request has its connection's [`Ends`](crate::node::clients::Ends) among its extensions.
 /// Call it within the runtime, on which it starts to sample rates.
 pub fn router(admin: Admin) -> Router {
-    let (history, sessions) = Default::default();
-    let site = Arc::new(Site { admin: admin.clone(), history, sessions, readers: Semaphore::new(READERS).into() });
+    let (history, sessions, unsent) = Default::default();
+    let [listings, gatherings] = [LISTINGS, GATHERINGS].map(|places| Semaphore::new(places).into());
+    let site = Arc::new(Site { admin: admin.clone(), history, sessions, listings, gatherings, unsent });
     let sampled = site.clone();
     tokio::spawn(async move { sampled.history.record(&sampled.admin).await });
     // Built at the first request, so a broker that nobody looks at starts sooner and stays smaller.
@@ -59,7 +72,13 @@ fn routes(site: Arc<Site>) -> Router {
         .nest("/api", api::routes())
         .route("/metrics", reading(metrics::scrape))
         .layer(middleware::from_fn(guard::protect))
+        .layer(middleware::map_response_with_state(site.clone(), hold))
         .with_state(site)
+}
+
+async fn hold(State(site): State<Arc<Site>>, response: Response) -> Response {
+    let share = site.admin.node().resources.readings().watermark_bytes() / 8;
+    site.unsent.hold(response, LEAST_UNSENT_BYTES.max(share as usize)).await
 }
 
 /// Needs no login. An alarm does not fail it, since restarting the broker would cure none.

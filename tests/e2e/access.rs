@@ -2,6 +2,9 @@
 
 use lapin::options::{BasicGetOptions, BasicPublishOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::types::FieldTable;
+use leveret::control::proto::access_client::AccessClient;
+use leveret::control::proto::{ClearPermissionRequest, Permission, Reason};
+use tonic::transport::Endpoint;
 
 use crate::harness::{Broker, Client, persistent, table, text, wait_until};
 
@@ -141,4 +144,19 @@ async fn users_and_permissions_survive_a_crash_and_so_do_their_deletions() {
     broker.crash_and_resume();
     assert_eq!(broker.ctl("-s list_topic_permissions"), "");
     assert_refused(login(&broker, "app:secret", "%2F").await, "NOT_ALLOWED");
+}
+
+#[tokio::test]
+async fn a_call_that_mixes_the_two_kinds_of_permission_changes_neither() {
+    let broker = with_app("a b c");
+    let socket = Endpoint::from_shared(format!("unix://{}", broker.socket().display())).unwrap();
+    let mut access = AccessClient::new(socket.connect().await.unwrap());
+    let (vhost, user, exchange) = (String::from("/"), String::from("app"), Some(String::from("x")));
+    let clear =
+        ClearPermissionRequest { vhost: vhost.clone(), user: user.clone(), topic: false, exchange: exchange.clone() };
+    let set = Permission { vhost, user, exchange, configure: ".*".into(), ..Permission::default() };
+    for outcome in [access.clear_permission(clear).await, access.set_permission(set).await] {
+        assert_eq!(Reason::of(&outcome.unwrap_err()), Some(Reason::Invalid));
+    }
+    assert_eq!(broker.ctl("-s list_user_permissions app"), "/\ta\tb\tc\n");
 }

@@ -48,12 +48,13 @@ fn one_invalid_item_means_that_nothing_changes() {
         ("bindings", bind("x", "not a weight"), "integer"),
         ("policies", json!({"name": "p", "vhost": "v", "pattern": "(", "definition": {"max-length": 1}}), "policy 'p'"),
         ("users", json!({"name": "u", "password_hash": "AAAA"}), "user 'u'"),
+        ("global_parameters", json!({"name": "cluster_name", "value": 7}), "is a string"),
         ("permissions", json!({"user": "ghost", "vhost": "v", "configure": "", "write": "", "read": ""}), "ghost"),
     ] {
         let mut definitions = json!({
             "users": [{"name": "ada", "password": "secret"}], "vhosts": [{"name": "v"}],
             "queues": [{"name": "q", "vhost": "v"}], "exchanges": [{"name": "x", "vhost": "v", "type": "x-consistent-hash"}],
-            "bindings": [], "policies": [], "permissions": [],
+            "bindings": [], "policies": [], "permissions": [], "global_parameters": [],
         });
         definitions[list].as_array_mut().unwrap().push(item);
         import(&broker, &definitions).assert_exit(69, words);
@@ -68,6 +69,7 @@ fn what_cannot_be_honoured_is_named_and_the_rest_is_imported() {
     let done = import(
         &broker,
         &json!({
+            "vhosts": [{"name": "kept", "tracing": true, "metadata": {"protected_from_deletion": true}}],
             "parameters": [{"vhost": "/", "component": "shovel", "name": "to-dc2", "value": {"src-uri": "amqp://u:pw@h"}}],
             "policies": [{"vhost": "/", "name": "fed", "pattern": "", "definition": {"federation-upstream-set": "all", "max-length": 9}}],
             "queues": [{"vhost": "/", "name": "log", "type": "stream"}, {"vhost": "/", "name": "new"}, {"vhost": "/", "name": "old"}],
@@ -77,8 +79,18 @@ fn what_cannot_be_honoured_is_named_and_the_rest_is_imported() {
     for words in ["shovel 'to-dc2'", "federation-upstream-set", "queue 'log'", "queue 'old'"] {
         done.assert_exit(0, words);
     }
+    done.assert_exit(0, "protected_from_deletion of vhost 'kept'");
+    done.assert_exit(0, "tracing of vhost 'kept'");
     assert!(!done.stderr.contains("pw@") && !broker.log().contains("pw@"));
     assert_eq!(broker.ctl("-s list_queues name policy"), "new\tfed\nold\tfed\n");
+}
+
+#[test]
+fn an_imported_cluster_name_is_in_force_and_survives_a_crash() {
+    let mut broker = Broker::start();
+    import(&broker, &json!({"global_parameters": [{"name": "cluster_name", "value": "shop-eu"}]})).success();
+    broker.crash_and_resume();
+    assert!(broker.ctl("environment").contains("shop-eu"));
 }
 
 #[test]

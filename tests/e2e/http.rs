@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 
-use crate::harness::{Broker, wait_for};
+use crate::harness::{Broker, wait_for, wait_until};
 
 struct Answer {
     status: u16,
@@ -21,16 +21,25 @@ impl Answer {
 }
 
 /// `request` is a method and a path. `headers` replace the usual ones of the same name.
-fn send(broker: &Broker, request: &str, headers: &[&str], body: &str) -> Answer {
+fn ask(broker: &Broker, request: &str, headers: &[&str], body: &str) -> TcpStream {
     let usual = ["Host: localhost".into(), "Connection: close".into(), format!("Content-Length: {}", body.len())];
     let is_given = |line: &str| headers.iter().any(|given| given.split(':').next() == line.split(':').next());
     let lines = usual.iter().map(String::as_str).filter(|line| !is_given(line)).chain(headers.iter().copied());
     let head = lines.collect::<Vec<_>>().join("\r\n");
-    let (mut stream, mut text) = (TcpStream::connect(("127.0.0.1", broker.http_port)).unwrap(), String::new());
+    let mut stream = TcpStream::connect(("127.0.0.1", broker.http_port)).unwrap();
     stream.write_all(format!("{request} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes()).unwrap();
+    stream
+}
+
+fn answer(mut stream: TcpStream) -> Answer {
+    let mut text = String::new();
     stream.read_to_string(&mut text).unwrap();
     let (head, body) = text.split_once("\r\n\r\n").unwrap();
     Answer { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
+}
+
+fn send(broker: &Broker, request: &str, headers: &[&str], body: &str) -> Answer {
+    answer(ask(broker, request, headers, body))
 }
 
 fn basic(user: &str) -> String {
@@ -54,6 +63,11 @@ fn message(key: &str, payload: &str, properties: Json) -> Json {
 
 fn publish(broker: &Broker, queue: &str, payload: &str) {
     api(broker, "POST /api/exchanges/%2F/amq.default/publish", message(queue, payload, json!({})));
+}
+
+fn add_user(broker: &Broker, name: &str, tags: &str) {
+    api(broker, &format!("PUT /api/users/{name}"), json!({"password": name, "tags": tags}));
+    broker.ctl(&format!("set_permissions {name} .* .* .*"));
 }
 
 /// Returns the `Cookie` header.
@@ -227,4 +241,128 @@ fn limits_topic_permissions_and_the_cluster_name_are_set_and_cleared() {
     }
     api(&broker, "PUT /api/cluster-name", json!({"name": "shop"}));
     assert_eq!(get(&broker, "overview?columns=cluster_name"), json!({"cluster_name": "shop"}));
+    assert_eq!(get(&broker, "global-parameters"), json!([{"name": "cluster_name", "value": "shop"}]));
+}
+
+#[test]
+fn limits_and_operator_policies_are_listed_as_parameters_to_policymakers_who_see_their_vhost() {
+    let broker = Broker::start();
+    add_user(&broker, "ann", "policymaker");
+    add_user(&broker, "bob", "management");
+    broker.ctl("add_vhost other");
+    broker.ctl(r#"set_operator_policy cap '' '{"max-length": 3}'"#);
+    broker.ctl(r#"set_vhost_limits -p other '{"max-queues": 5}'"#);
+    let limits = json!({"vhost": "other", "component": "vhost-limits", "name": "limits", "value": {"max-queues": 5}});
+    assert_eq!(get(&broker, "parameters/vhost-limits/other/limits"), limits);
+    assert_eq!(get(&broker, "parameters/vhost-limits"), json!([limits]));
+    assert_eq!([get(&broker, "parameters/shovel/%2F"), get(&broker, "feature-flags")], [json!([]), json!([])]);
+    let [ann, bob] = ["ann", "bob"].map(|user| send(&broker, "GET /api/parameters?columns=name", &[&basic(user)], ""));
+    assert_eq!((&*ann.body, bob.status), (r#"[{"name":"cap"}]"#, 401));
+}
+
+#[test]
+fn messages_counts_those_that_wait_for_a_retry_wherever_it_is_shown() {
+    let broker = Broker::start();
+    broker.ctl("declare queue q --retry-min 1h");
+    publish(&broker, "q", "a");
+    publish(&broker, "q", "b");
+    api(&broker, "POST /api/queues/%2F/q/get", json!({"count": 1, "ackmode": "reject_requeue_true"}));
+    let queue = get(&broker, "queues/%2F/q");
+    assert_eq!([&queue["messages_ready"], &queue["messages_delayed"]], [1, 1]);
+    for totals in [&queue, &get(&broker, "vhosts/%2F"), &get(&broker, "overview")["queue_totals"]] {
+        assert_eq!(totals["messages"], broker.depth("q"));
+    }
+    let metrics = send(&broker, "GET /metrics", &[&basic("guest")], "").body;
+    assert!(metrics.contains("\nrabbitmq_queue_messages{vhost=\"/\",queue=\"q\"} 2\n"), "{metrics}");
+}
+
+#[test]
+fn scans_of_a_long_queue_hold_up_neither_listings_nor_a_scan_of_a_short_one() {
+    let broker = Broker::start();
+    broker.ctl("declare queue long");
+    broker.ctl("declare queue short");
+    broker.pipe_to_ctl("publish '' long --lines", "x\n".repeat(200_000).as_bytes()).success();
+    publish(&broker, "short", "x");
+    let scans = [(); 12].map(|()| ask(&broker, "GET /dead-letters?vhost=/&name=long", &[&basic("guest")], ""));
+    for request in ["GET /metrics", "GET /api/queues", "GET /dead-letters?vhost=/&name=short"] {
+        assert_eq!(send(&broker, request, &[&basic("guest")], "").status, 200);
+    }
+    let is_unanswered = |scan: &&TcpStream| {
+        scan.set_nonblocking(true).unwrap();
+        scan.peek(&mut [0]).is_err()
+    };
+    assert!(scans.iter().filter(is_unanswered).count() > scans.len() / 2);
+}
+
+#[test]
+fn replies_that_are_left_unread_are_cut_off_and_others_come_whole() {
+    let broker = Broker::start();
+    broker.ctl("declare queue q");
+    broker.pipe_to_ctl("publish '' q", &vec![b'x'; 24 << 20]).success();
+    broker.ctl("set_vm_memory_high_watermark absolute 512MiB");
+    let [oldest, _, newest] = [(); 3].map(|()| {
+        let stream = ask(&broker, "GET /api/queues/%2F/q/messages", &[&basic("guest")], "");
+        stream.peek(&mut [0]).unwrap();
+        stream
+    });
+    let is_whole = |answer: Answer| answer.header("content-length") == Some(&answer.body.len().to_string());
+    assert_eq!([oldest, newest].map(answer).map(is_whole), [false, true]);
+}
+
+#[test]
+fn a_publish_is_refused_for_its_properties_as_over_amqp() {
+    let broker = Broker::start();
+    add_user(&broker, "ann", "management");
+    add_user(&broker, "bob", "management,impersonator");
+    for (user, properties, status) in [
+        ("ann", json!({"user_id": "guest"}), 400),
+        ("bob", json!({"user_id": "guest"}), 200),
+        ("ann", json!({"app_id": "x".repeat(256)}), 400),
+        ("ann", json!({"headers": {"many": vec![0; 1 << 19]}}), 413),
+        ("ann", json!([]), 200),
+    ] {
+        let body = message("q", "x", properties).to_string();
+        assert_eq!(send(&broker, "POST /api/exchanges/%2F/amq.default/publish", &[&basic(user)], &body).status, status);
+    }
+}
+
+#[test]
+fn a_move_stops_when_its_caller_loses_a_permission() {
+    let broker = Broker::start();
+    add_user(&broker, "ann", "management");
+    broker.ctl("declare queue from");
+    broker.ctl("declare queue to");
+    broker.pipe_to_ctl("publish '' from --lines", "x\n".repeat(1000).as_bytes()).success();
+    let moving = ask(&broker, "POST /api/queues/%2F/from/move", &[&basic("ann")], r#"{"to": "to", "rate": 10}"#);
+    wait_until("the move to begin", || broker.depth("to") > 0);
+    broker.ctl("set_permissions ann .* .* ''");
+    assert_eq!(answer(moving).status, 401);
+    assert!(broker.depth("from") > 0 && broker.depth("from") + broker.depth("to") == 1000);
+}
+
+#[test]
+fn histories_that_a_client_wrote_cannot_swell_a_summary_or_a_replay() {
+    let broker = Broker::start();
+    broker.ctl("declare queue dead --transient");
+    for queue in (0..120).map(|number| format!("gone-{number}")).chain(["x".repeat(256)]) {
+        let properties = json!({"headers": {"x-death": [{"queue": queue, "reason": "expired"}]}});
+        api(&broker, "POST /api/exchanges/%2F/amq.default/publish", message("dead", "x", properties));
+    }
+    let groups = get(&broker, "queues/%2F/dead/dead-letters");
+    assert_eq!((groups.as_array().unwrap().len(), &groups[0]["queue"]), (121, &json!("")));
+    let stranded = &api(&broker, "POST /api/queues/%2F/dead/replay", json!({}))["stranded"];
+    assert_eq!((stranded.as_object().unwrap().len(), &stranded["other reasons"]), (101, &json!(21)));
+}
+
+#[test]
+fn an_import_into_one_vhost_names_what_it_passes_over() {
+    let broker = Broker::start();
+    let definitions = json!({
+        "metadata": {"protected_from_deletion": true},
+        "global_parameters": [{"name": "cluster_name", "value": "shop"}],
+        "queues": [{"name": "q"}],
+    });
+    let report = api(&broker, "POST /api/definitions/%2F?report=true", definitions);
+    assert_eq!(report["imported"], json!({"queues": 1}));
+    assert!(["'metadata'", "'global_parameters'"].iter().all(|key| report["warnings"].to_string().contains(key)));
 }

@@ -2,20 +2,16 @@
 //!
 //! A file exported from one vhost leaves out every `vhost`, so that it can be imported into another.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::admin::error::{Result, invalid};
-use crate::admin::lenient;
+use crate::admin::{Limits, lenient};
 
 /// The `component` of the parameters that hold operator policies.
 pub const OPERATOR_POLICY: &str = "operator_policy";
 /// The `component` of the parameters that hold a vhost's limits.
 pub const VHOST_LIMITS: &str = "vhost-limits";
-
-pub type Limits = BTreeMap<String, i64>;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, expecting = "an object with lists such as \"users\" and \"queues\"")]
@@ -90,6 +86,18 @@ pub struct VhostMetadata {
     /// `undefined` asks for the node's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_queue_type: Option<String>,
+    #[serde(skip_serializing, deserialize_with = "lenient::scalar")]
+    pub tracing: Option<bool>,
+    #[serde(skip_serializing, deserialize_with = "lenient::scalar")]
+    pub protected_from_deletion: Option<bool>,
+}
+
+impl VhostMetadata {
+    /// The options that it asks for and this broker lacks.
+    pub fn not_built(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let options = [("tracing", self.tracing), ("protected_from_deletion", self.protected_from_deletion)];
+        options.into_iter().filter(|(_, asked)| *asked == Some(true)).map(|(name, _)| name)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,7 +118,7 @@ pub struct TopicPermissionsDefinition {
     pub read: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct GlobalParameter {
     pub name: String,
     pub value: Value,

@@ -2,14 +2,12 @@
 
 use std::collections::HashSet;
 
-use serde_json::json;
-
 use super::{
-    BindingDefinition, Definitions, DestinationType, ExchangeDefinition, GlobalParameter, OPERATOR_POLICY, Parameter,
-    PermissionsDefinition, PolicyDefinition, PolicyRule, QueueDefinition, TopicPermissionsDefinition, UserDefinition,
-    VHOST_LIMITS, VhostDefinition, VhostMetadata,
+    BindingDefinition, Definitions, DestinationType, ExchangeDefinition, Parameter, PermissionsDefinition,
+    PolicyDefinition, QueueDefinition, TopicPermissionsDefinition, UserDefinition, VhostDefinition, VhostMetadata,
 };
 use crate::access::{Permissions, TopicPermissions, User};
+use crate::admin::topology::sorted;
 use crate::admin::{Admin, PRODUCT_NAME, PRODUCT_VERSION, Result};
 use crate::amqp::RABBITMQ_VERSION;
 use crate::amqp::wire::RESERVED_PREFIX;
@@ -40,9 +38,7 @@ impl Admin {
             document.permissions = Some(self.permissions(None, None)?.into_iter().map(Into::into).collect());
             document.topic_permissions =
                 Some(self.topic_permissions(None, None)?.into_iter().map(Into::into).collect());
-            let parameters = self.shared.global_parameters.lock().clone();
-            document.global_parameters =
-                Some(parameters.into_iter().map(|(name, value)| GlobalParameter { name, value }).collect());
+            document.global_parameters = Some(self.global_parameters());
         }
         Ok(document)
     }
@@ -55,21 +51,8 @@ impl Admin {
                 rule: (&*policy).into(),
             });
         }
-        let mut add = |component: &str, name: &str, value| {
-            document.parameters.push(Parameter {
-                vhost: vhost.clone(),
-                component: component.into(),
-                name: name.into(),
-                value,
-            });
-        };
-        for policy in self.policies(from, PolicyKind::Operator) {
-            add(OPERATOR_POLICY, &policy.name, json!(PolicyRule::from(&*policy)));
-        }
-        let limits = from.topology().spec.limits();
-        if !limits.is_empty() {
-            add(VHOST_LIMITS, "limits", json!(limits));
-        }
+        let parameters = self.parameters(from).into_iter();
+        document.parameters.extend(parameters.map(|one| Parameter { vhost: vhost.clone(), ..one }));
     }
 
     /// Leaves out what belongs to one client: exclusive queues, and transient ones that the broker named.
@@ -108,11 +91,7 @@ impl Admin {
         let exported: HashSet<_> = queues.iter().map(|queue| queue.name()).collect();
         bindings
             .retain(|binding| !matches!(&binding.destination, Destination::Queue(name) if !exported.contains(&**name)));
-        bindings.sort_unstable_by(|a, b| {
-            let by_ends = (&a.source, &a.destination, &a.key).cmp(&(&b.source, &b.destination, &b.key));
-            by_ends.then_with(|| a.arguments.to_bytes().cmp(&b.arguments.to_bytes()))
-        });
-        document.bindings.extend(bindings.into_iter().map(|binding| {
+        document.bindings.extend(sorted(bindings).into_iter().map(|binding| {
             let (destination_type, destination) = match binding.destination {
                 Destination::Queue(name) => (DestinationType::Queue, name),
                 Destination::Exchange(name) => (DestinationType::Exchange, name),
@@ -142,6 +121,7 @@ impl From<&VHostSpec> for VhostDefinition {
             description: Some(spec.description.clone()),
             tags: Some(spec.tags.clone()),
             default_queue_type: spec.default_queue_type.map(|kind| kind.to_string()),
+            ..VhostMetadata::default()
         };
         Self { name: spec.name.clone(), beside: VhostMetadata::default(), metadata, limits: spec.limits() }
     }

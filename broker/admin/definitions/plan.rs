@@ -1,23 +1,31 @@
 //! Checking a whole document against the broker as it stands, and working out what to change.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Display;
 
 use serde_json::Value as Json;
 
 use super::{
-    BindingDefinition, Definitions, DestinationType, ExchangeDefinition, GlobalParameter, ImportReport, Limits,
-    OPERATOR_POLICY, Parameter, PolicyRule, QueueDefinition, UserDefinition, VHOST_LIMITS, VhostDefinition,
+    BindingDefinition, Definitions, DestinationType, ExchangeDefinition, GlobalParameter, OPERATOR_POLICY, Parameter,
+    PolicyRule, QueueDefinition, UserDefinition, VHOST_LIMITS, VhostDefinition, VhostMetadata,
 };
 use crate::access::{Permissions, TopicPermissions, User, UserLimits};
 use crate::admin::error::{check_name, invalid};
-use crate::admin::{Admin, AdminError, Password, Result, lenient};
+use crate::admin::{Admin, AdminError, Limits, Password, Result, lenient, with_queue_type};
 use crate::amqp::wire::{RESERVED_PREFIX, Table, Value};
 use crate::policy::{Policy, PolicyKind};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::routing::{Binding, Destination, ExchangeSpec, Router};
 use crate::vhost::VHostSpec;
+
+#[derive(Default)]
+pub struct ImportReport {
+    /// How many items of each of the document's lists were taken, by the list's name.
+    pub imported: Vec<(&'static str, u64)>,
+    /// One line for each thing that was left out.
+    pub warnings: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct Plan {
@@ -60,12 +68,9 @@ impl Plan {
         {
             planner.leave_out(format_args!("the list '{list}'"), "it is not one that definitions have");
         }
-        if into.is_none() {
-            planner.node_wide(&mut document)?;
-        } else if document.users.is_some() || document.vhosts.as_ref().is_some_and(|vhosts| vhosts.len() > 1) {
-            return Err(invalid(
-                "these are a whole broker's definitions, which cannot go into one vhost; name no vhost",
-            ));
+        match into {
+            None => planner.node_wide(&mut document)?,
+            Some(_) => planner.pass_over_node_wide(&document)?,
         }
         let label = |one: &Parameter| format!("{} '{}'", one.component, one.name);
         planner.each("parameters", document.parameters, label, Planner::parameter)?;
@@ -134,33 +139,60 @@ impl Planner<'_> {
                 Ok(true)
             },
         )?;
-        self.each(
-            "global_parameters",
-            take(&mut document.global_parameters),
-            |one| one.name.clone(),
-            |planner, one| {
-                // It names the cluster that made the export.
-                let is_portable = one.name != "internal_cluster_id";
-                let value = lenient::pairs_as_object(one.value.take());
-                planner
-                    .plan
-                    .global_parameters
-                    .extend(is_portable.then(|| GlobalParameter { name: one.name.clone(), value }));
-                Ok(is_portable)
-            },
-        )
+        let label = |one: &GlobalParameter| format!("global parameter '{}'", one.name);
+        self.each("global_parameters", take(&mut document.global_parameters), label, Self::global_parameter)
+    }
+
+    /// An import into one vhost takes only what is in a vhost.
+    fn pass_over_node_wide(&mut self, document: &Definitions) -> Result<()> {
+        fn count<T>(list: &Option<Vec<T>>) -> usize {
+            list.as_ref().map_or(0, Vec::len)
+        }
+        if document.users.is_some() || count(&document.vhosts) > 1 {
+            return Err(invalid(
+                "these are a whole broker's definitions, which cannot go into one vhost; name no vhost",
+            ));
+        }
+        let says_something = |metadata: VhostMetadata| {
+            metadata.not_built().next().is_some()
+                || metadata.description.is_some_and(|text| !text.is_empty())
+                || count(&metadata.tags) > 0
+        };
+        let metadata = document.other.get("metadata").and_then(|metadata| lenient::object(metadata).ok());
+        for (key, is_there) in [
+            ("metadata", metadata.is_some_and(says_something)),
+            ("vhosts", count(&document.vhosts) > 0),
+            ("permissions", count(&document.permissions) > 0),
+            ("topic_permissions", count(&document.topic_permissions) > 0),
+            ("global_parameters", count(&document.global_parameters) > 0),
+        ] {
+            if is_there {
+                self.leave_out(format_args!("'{key}'"), "an import into one vhost takes only what is in a vhost");
+            }
+        }
+        Ok(())
+    }
+
+    fn global_parameter(&mut self, given: &mut GlobalParameter) -> Taken {
+        // It names the cluster that made the export.
+        if given.name == "internal_cluster_id" {
+            return Ok(false);
+        }
+        let parameter =
+            GlobalParameter { name: given.name.clone(), value: lenient::pairs_as_object(given.value.take()) };
+        parameter.check()?;
+        self.plan.global_parameters.push(parameter);
+        Ok(true)
     }
 
     fn user(&mut self, user: &mut UserDefinition) -> Taken {
         check_name("user", &user.name)?;
-        let password = self.admin.hash(match (&user.password, &user.password_hash) {
-            (Some(_), Some(hash)) if !hash.is_empty() => {
-                return Err(invalid("it has both a password and a password_hash"));
-            }
-            (Some(text), _) => Password::Clear(text),
-            (None, Some(base64)) => Password::Hashed { base64, algorithm: user.hashing_algorithm.as_deref() },
-            (None, None) => Password::None,
-        })?;
+        let password = Password::given(
+            user.password.as_deref(),
+            user.password_hash.as_deref(),
+            user.hashing_algorithm.as_deref(),
+        )?;
+        let password = self.admin.hash(password.unwrap_or(Password::None))?;
         let limits = UserLimits::from_names(&user.limits)?;
         self.user_names.insert(user.name.clone());
         self.plan.users.push(User { name: user.name.clone(), password, tags: user.tags.clone(), limits });
@@ -186,6 +218,9 @@ impl Planner<'_> {
         plan.spec.describe(vhost.metadata.clone())?;
         if !vhost.limits.is_empty() {
             plan.spec.set_limits(&vhost.limits)?;
+        }
+        for option in BTreeSet::from_iter(vhost.beside.not_built().chain(vhost.metadata.not_built())) {
+            self.leave_out(format_args!("{option} of vhost '{}'", vhost.name), "Leveret does not have it");
         }
         Ok(true)
     }
@@ -271,10 +306,7 @@ impl Planner<'_> {
     fn queue(&mut self, queue: &mut QueueDefinition) -> Taken {
         let QueueDefinition { ref name, ref kind, durable, auto_delete, .. } = *queue;
         check_name("queue", name)?;
-        let mut arguments = table(&queue.arguments)?;
-        if let Some(kind) = kind.as_deref().filter(|_| arguments.get(TYPE_ARGUMENT).is_none()) {
-            arguments.insert(TYPE_ARGUMENT, kind);
-        }
+        let arguments = with_queue_type(table(&queue.arguments)?, kind.as_deref());
         let admin = self.admin;
         let plan = self.within(queue.vhost.as_deref())?;
         let vhost = plan.spec.name.clone();

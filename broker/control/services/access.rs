@@ -25,7 +25,12 @@ impl access_server::Access for Service {
 
     async fn put_vhost(&self, request: Request<PutVhostRequest>) -> Reply<Empty> {
         let (admin, PutVhostRequest { name, description, tags, default_queue_type, must_exist }) = open(request);
-        let metadata = VhostMetadata { description, tags: tags.map(|list| list.tags), default_queue_type };
+        let metadata = VhostMetadata {
+            description,
+            tags: tags.map(|list| list.tags),
+            default_queue_type,
+            ..VhostMetadata::default()
+        };
         if must_exist {
             done(admin.update_vhost(&name, metadata).await)
         } else {
@@ -105,6 +110,7 @@ impl access_server::Access for Service {
         let (admin, Permission { vhost, user, exchange, configure, write, read }) = open(request);
         done(match exchange {
             None => admin.set_permissions(&PermissionsDefinition { user, vhost, configure, write, read }).await,
+            Some(_) if !configure.is_empty() => return Err(invalid("a topic permission has no `configure`")),
             Some(exchange) => {
                 admin.set_topic_permissions(&TopicPermissionsDefinition { user, vhost, exchange, write, read }).await
             }
@@ -115,6 +121,7 @@ impl access_server::Access for Service {
         let (admin, ClearPermissionRequest { vhost, user, topic, exchange }) = open(request);
         done(match topic {
             true => admin.clear_topic_permissions(&user, &vhost, exchange.as_deref()).await,
+            false if exchange.is_some() => return Err(invalid("an exchange is for topic permissions only")),
             false => admin.clear_permissions(&user, &vhost).await,
         })
     }

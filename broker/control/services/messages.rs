@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tonic::{Request, Response, Status, Streaming};
 
-use super::values::{encoded_properties, properties, text};
+use super::values::{amqp_properties, properties, table, text};
 use super::{Outbox, Replies, Reply, Service, invalid, open, produced};
 use crate::admin::{self, Admin, MoveOrder, Outgoing, Pages, Subscription};
 use crate::control::proto::cancel_delayed_request::Which;
@@ -79,10 +79,8 @@ impl messages_server::Messages for Service {
     async fn r#move(&self, request: Request<MoveRequest>) -> Reply<Self::MoveStream> {
         let (admin, MoveRequest { vhost, from_queue: from, to_queue: to, count, reason, headers, rate, dry_run }) =
             open(request);
-        let known =
-            |name: String| DeathReason::from_name(&name).ok_or_else(|| invalid(format!("no message dies of '{name}'")));
         let positive = |rate| NonZeroU32::new(rate).ok_or_else(|| invalid("a rate is at least 1"));
-        let (reason, rate) = (reason.map(known).transpose()?, rate.map(positive).transpose()?);
+        let (reason, rate) = (reason.as_deref().map(admin::death_reason).transpose()?, rate.map(positive).transpose()?);
         let mut moving =
             admin.start_move(&vhost, MoveOrder { from, to, count, reason, died_in: None, headers, rate, dry_run })?;
         produced(&admin, |outbox| async move {
@@ -108,9 +106,10 @@ async fn publish(
 ) -> Result<(), Status> {
     let mut progress = PublishProgress::default();
     while let Some(PublishBatch { vhost, exchange, routing_key, properties, bodies }) = batches.message().await? {
-        let properties = encoded_properties(properties.unwrap_or_default())?;
-        let messages =
-            Outgoing { exchange: &exchange, routing_key: &routing_key, properties: &properties, bodies: &bodies };
+        let mut given = properties.unwrap_or_default();
+        let headers = table(std::mem::take(&mut given.headers))?.to_bytes();
+        let properties = amqp_properties(&given, &headers)?;
+        let messages = Outgoing { exchange: &exchange, routing_key: &routing_key, properties, bodies: &bodies };
         let mut publishing = pin!(admin.publish(&vhost, messages));
         let published = loop {
             tokio::select! {

@@ -1,19 +1,18 @@
 //! proto/node.proto: the broker as a whole, and its clients.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tonic::{Request, Response};
 
 use super::values::fields;
 use super::{Replies, Reply, Service, invalid, listing, open};
-use crate::admin::{self, Admin, ClientFilter, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place};
+use crate::admin::{self, Admin, ClientFilter, OpenChannel, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place};
 use crate::amqp::RABBITMQ_VERSION;
 use crate::config::values::{factor, fraction, size};
 use crate::config::{DiskLimit, Source, Watermark};
 use crate::control::proto::set_limit_request::Value::{Absolute, Relative};
 use crate::control::proto::*;
-use crate::node::clients::{ChannelInfo, Client};
+use crate::node::clients::Client;
 use crate::resources::{self, Readings, TotalSource};
 
 #[tonic::async_trait]
@@ -81,7 +80,7 @@ impl node_server::Node for Service {
     }
 
     async fn list_channels(&self, request: Request<Empty>) -> Reply<Self::ListChannelsStream> {
-        listing(open(request).0, |rows| Channels { rows }, |admin| Ok(channels(admin, None).map(channel).collect()))
+        listing(open(request).0, |rows| Channels { rows }, |admin| Ok(admin.channels(None).map(channel).collect()))
             .await
     }
 
@@ -92,7 +91,7 @@ impl node_server::Node for Service {
             |rows| Consumers { rows },
             move |admin| {
                 admin.vhosts(vhost.as_deref())?;
-                Ok(channels(admin, vhost.as_deref()).flat_map(consumers).collect())
+                Ok(admin.channels(vhost.as_deref()).flat_map(consumers).collect())
             },
         )
         .await
@@ -120,6 +119,7 @@ fn status(admin: &Admin) -> NodeStatus {
     };
     NodeStatus {
         node: setup.node_name.clone(),
+        cluster_name: admin.cluster_name(),
         product_name: PRODUCT_NAME.into(),
         product_version: PRODUCT_VERSION.into(),
         rabbitmq_version: RABBITMQ_VERSION.into(),
@@ -215,20 +215,12 @@ fn connection(admin: &Admin, client: &Client) -> Connection {
     }
 }
 
-type OpenChannel = (Arc<Client>, u16, Arc<ChannelInfo>);
-
-fn channels(admin: &Admin, vhost: Option<&str>) -> impl Iterator<Item = OpenChannel> + use<> {
-    admin.clients(ClientFilter { vhost, ..ClientFilter::default() }).into_iter().flat_map(|client| {
-        let open = client.channels.lock().clone();
-        open.into_iter().map(move |(number, info)| (client.clone(), number, info))
-    })
-}
-
-fn channel((client, number, info): OpenChannel) -> Channel {
+fn channel(channel: OpenChannel) -> Channel {
+    let OpenChannel { client, number, info } = &channel;
     Channel {
         connection_id: client.id,
-        number: number.into(),
-        name: format!("{} ({number})", client.name()),
+        number: (*number).into(),
+        name: channel.name(),
         vhost: client.profile.vhost.to_string(),
         user: client.profile.user.clone(),
         confirm: info.confirm.load(Relaxed),
@@ -239,8 +231,8 @@ fn channel((client, number, info): OpenChannel) -> Channel {
     }
 }
 
-fn consumers((client, number, info): OpenChannel) -> impl Iterator<Item = Consumer> {
-    let consumers = info.consumers.lock().clone();
+fn consumers(channel: OpenChannel) -> impl Iterator<Item = Consumer> {
+    let (consumers, OpenChannel { client, number, .. }) = (channel.consumers(None), channel);
     consumers.into_iter().map(move |(tag, consumer)| Consumer {
         vhost: client.profile.vhost.to_string(),
         queue: consumer.queue.clone(),

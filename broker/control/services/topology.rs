@@ -182,6 +182,7 @@ fn queue_row(vhost: String, QueueInfo { queue, stats, policies }: QueueInfo) -> 
         policy: policy_name(policies.policy),
         operator_policy: policy_name(policies.operator),
         consumers: stats.consumers,
+        messages: stats.messages(),
         messages_ready: stats.ready,
         messages_unacknowledged: stats.unacknowledged,
         messages_delayed: stats.delayed,

@@ -39,7 +39,7 @@ pub fn text(bytes: &[u8]) -> String {
 
 pub fn table(fields: Vec<Field>) -> Result<Table, AdminError> {
     let entry = |Field { name, value }| {
-        short("the name of a field", &name)?;
+        check_short_string("the name of a field", &name).map_err(|error| ErrorKind::Invalid.error(error.text))?;
         Ok((name, amqp_value(value.unwrap_or_default())?))
     };
     fields.into_iter().map(entry).collect()
@@ -57,11 +57,6 @@ fn amqp_value(value: proto::Value) -> Result<Value, AdminError> {
         Some(Kind::Table(inner)) => Value::Table(table(inner.fields)?),
         Some(Kind::Array(array)) => Value::Array(array.values.into_iter().map(amqp_value).collect::<Result<_, _>>()?),
     })
-}
-
-fn short<'a>(what: &str, text: &'a str) -> Result<&'a [u8], AdminError> {
-    check_short_string(what, text).map_err(|error| ErrorKind::Invalid.error(error.text))?;
-    Ok(text.as_bytes())
 }
 
 pub fn properties(given: &Properties<'_>) -> proto::Properties {
@@ -82,30 +77,24 @@ pub fn properties(given: &Properties<'_>) -> proto::Properties {
     }
 }
 
-/// The properties as AMQP encodes them.
-pub fn encoded_properties(given: proto::Properties) -> Result<Vec<u8>, AdminError> {
-    fn optional<'a>(what: &str, text: &'a Option<String>) -> Result<Option<&'a [u8]>, AdminError> {
-        text.as_deref().map(|text| short(what, text)).transpose()
-    }
-    let headers = table(given.headers)?.to_bytes();
+/// `headers` stands for those in `given`, and is a table as AMQP encodes it.
+pub fn amqp_properties<'a>(given: &'a proto::Properties, headers: &'a [u8]) -> Result<Properties<'a>, AdminError> {
+    let bytes = |text: &'a Option<String>| text.as_deref().map(str::as_bytes);
     let priority = given.priority.map(u8::try_from).transpose();
-    let properties = Properties {
-        content_type: optional("content_type", &given.content_type)?,
-        content_encoding: optional("content_encoding", &given.content_encoding)?,
-        headers: (!headers.is_empty()).then(|| TableRef::trusted(&headers)),
+    Ok(Properties {
+        content_type: bytes(&given.content_type),
+        content_encoding: bytes(&given.content_encoding),
+        headers: (!headers.is_empty()).then(|| TableRef::trusted(headers)),
         delivery_mode: Some(1 + u8::from(given.persistent)),
         priority: priority.map_err(|_| ErrorKind::Invalid.error("a priority is at most 255"))?,
-        correlation_id: optional("correlation_id", &given.correlation_id)?,
-        reply_to: optional("reply_to", &given.reply_to)?,
-        expiration: optional("expiration", &given.expiration)?,
-        message_id: optional("message_id", &given.message_id)?,
+        correlation_id: bytes(&given.correlation_id),
+        reply_to: bytes(&given.reply_to),
+        expiration: bytes(&given.expiration),
+        message_id: bytes(&given.message_id),
         timestamp: given.timestamp,
-        kind: optional("type", &given.r#type)?,
-        user_id: optional("user_id", &given.user_id)?,
-        app_id: optional("app_id", &given.app_id)?,
-        ..Properties::EMPTY
-    };
-    let mut encoded = Vec::new();
-    properties.write(&mut encoded);
-    Ok(encoded)
+        kind: bytes(&given.r#type),
+        user_id: bytes(&given.user_id),
+        app_id: bytes(&given.app_id),
+        cluster_id: None,
+    })
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -16,15 +15,9 @@ use crate::amqp::wire::Table;
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::listing::{self, Row};
+use crate::http::path::{exchange_meant, segment};
 use crate::http::payload::Payload;
 use crate::routing::{Binding, Destination};
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-
-/// A name as one segment of a path.
-pub fn segment(name: &str) -> String {
-    utf8_percent_encode(name, ESCAPED).to_string()
-}
 
 /// The routing key, then `~` and a digest if there are arguments. With neither, `~`.
 pub fn properties_key(Binding { key, arguments, .. }: &Binding) -> String {
@@ -60,13 +53,8 @@ impl Row for BindingRow {
     }
 }
 
-pub fn sorted(mut bindings: Vec<Binding>) -> Vec<Binding> {
-    bindings.sort_by(|a, b| (&a.source, &a.destination, &a.key).cmp(&(&b.source, &b.destination, &b.key)));
-    bindings
-}
-
 fn rows(vhost: &Arc<str>, bindings: Vec<Binding>) -> Vec<BindingRow> {
-    sorted(bindings).into_iter().map(|binding| BindingRow(vhost.clone(), binding)).collect()
+    bindings.into_iter().map(|binding| BindingRow(vhost.clone(), binding)).collect()
 }
 
 fn reply(call: &Call, bindings: Vec<Binding>) -> Reply {
@@ -93,25 +81,25 @@ pub fn to_queue(call: &Call) -> Reply {
 }
 
 pub fn to_exchange(call: &Call) -> Reply {
-    reply(call, ending_at(call, &Destination::Exchange(exchanges::named(&call.names.name).into()))?)
+    reply(call, ending_at(call, &Destination::Exchange(exchange_meant(&call.names.name).into()))?)
 }
 
 pub fn from_exchange(call: &Call) -> Reply {
     exchanges::find(call)?;
-    reply(call, call.admin.bindings_from(&*call.vhost()?, exchanges::named(&call.names.name)))
+    reply(call, call.admin.bindings_from(&*call.vhost()?, exchange_meant(&call.names.name)))
 }
 
 fn destination(call: &Call) -> Result<Destination> {
     match &*call.names.kind {
         "q" => Ok(Destination::Queue(call.names.destination.clone())),
-        "e" => Ok(Destination::Exchange(exchanges::named(&call.names.destination).into())),
+        "e" => Ok(Destination::Exchange(exchange_meant(&call.names.destination).into())),
         _ => Err(Refusal::not_found()),
     }
 }
 
 fn joining(call: &Call) -> Result<Vec<Binding>> {
     let mut bindings = ending_at(call, &destination(call)?)?;
-    bindings.retain(|binding| binding.source == exchanges::named(&call.names.name));
+    bindings.retain(|binding| binding.source == exchange_meant(&call.names.name));
     Ok(bindings)
 }
 
@@ -138,7 +126,7 @@ pub async fn bind(call: Call, payload: Payload) -> Reply {
         arguments: Table,
     }
     let Body { routing_key: key, arguments } = payload.json().await?;
-    let source = exchanges::named(&call.names.name).into();
+    let source = exchange_meant(&call.names.name).into();
     let binding = Binding { source, destination: destination(&call)?, key, arguments };
     let location = format!("{}/{}", segment(&call.names.destination), segment(&properties_key(&binding)));
     call.admin.bind(&call.names.vhost, binding).await?;

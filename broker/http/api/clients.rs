@@ -1,5 +1,6 @@
 //! Connections, channels and consumers.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,41 +8,44 @@ use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::done;
-use crate::admin::ClientFilter;
-use crate::http::call::{Call, Tag};
+use crate::admin::{ClientFilter, OpenChannel};
+use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::listing::{self, Row};
-use crate::node::clients::{ChannelInfo, Client};
+use crate::http::path::given;
+use crate::http::tag::Tag;
+use crate::node::clients::Client;
 
 /// A connection, or one of its channels.
 pub struct ClientRow<'a> {
     call: &'a Call,
     name: String,
     pub client: Arc<Client>,
-    channel: Option<(u16, Arc<ChannelInfo>)>,
+    channel: Option<OpenChannel>,
 }
 
 impl<'a> ClientRow<'a> {
     /// Oldest first.
     pub fn connections(call: &'a Call) -> Result<Vec<Self>> {
-        Ok(call.clients()?.into_iter().map(|client| Self::of(call, client)).collect())
+        Ok(call
+            .clients()?
+            .into_iter()
+            .map(|client| Self { call, name: client.name(), client, channel: None })
+            .collect())
     }
 
     pub fn all_channels(call: &'a Call) -> Result<Vec<Self>> {
         Ok(Self::connections(call)?.iter().flat_map(Self::channels).collect())
     }
 
-    fn of(call: &'a Call, client: Arc<Client>) -> Self {
-        Self { call, name: client.name(), client, channel: None }
-    }
-
     pub fn channels(&self) -> Vec<Self> {
-        let row = |(number, info)| {
-            let name = format!("{} ({number})", self.name);
-            Self { call: self.call, name, client: self.client.clone(), channel: Some((number, info)) }
+        let row = |channel: OpenChannel| Self {
+            call: self.call,
+            name: channel.name(),
+            client: self.client.clone(),
+            channel: Some(channel),
         };
-        let channels = self.client.channels.lock().clone();
-        channels.into_iter().map(row).collect()
+        OpenChannel::all_of(self.client.clone()).map(row).collect()
     }
 
     fn describe_connection(&self) -> Value {
@@ -72,7 +76,7 @@ impl<'a> ClientRow<'a> {
         })
     }
 
-    fn describe_channel(&self, number: u16, info: &ChannelInfo) -> Value {
+    fn describe_channel(&self, OpenChannel { number, info, .. }: &OpenChannel) -> Value {
         let (profile, admin) = (&self.client.profile, &self.call.admin);
         let peer = profile.ends.peer;
         json!({
@@ -104,17 +108,15 @@ impl Row for ClientRow<'_> {
     fn whole(&self) -> Value {
         match &self.channel {
             None => self.describe_connection(),
-            Some((number, info)) => self.describe_channel(*number, info),
+            Some(channel) => self.describe_channel(channel),
         }
     }
 }
 
-fn describe_consumers(call: &Call, client: &Client, number: u16, info: &ChannelInfo, only: Option<&str>) -> Vec<Value> {
-    let (profile, peer, consumers) = (&client.profile, client.profile.ends.peer, info.consumers.lock());
-    let wanted = consumers.iter().filter(|(_, consumer)| only.is_none_or(|queue| queue == consumer.queue));
-    let wanted: Vec<_> = wanted.map(|(tag, consumer)| (tag.clone(), consumer.clone())).collect();
-    drop(consumers);
-    let described = wanted.into_iter().map(|(tag, consumer)| {
+fn describe_consumers(call: &Call, channel: &OpenChannel, queue: Option<&str>) -> Vec<Value> {
+    let OpenChannel { client, number, .. } = channel;
+    let (profile, peer) = (&client.profile, client.profile.ends.peer);
+    let described = channel.consumers(queue).into_iter().map(|(tag, consumer)| {
         let active = consumer.active.load(Relaxed);
         json!({
             "consumer_tag": tag,
@@ -126,7 +128,7 @@ fn describe_consumers(call: &Call, client: &Client, number: u16, info: &ChannelI
             "prefetch_count": consumer.prefetch.load(Relaxed),
             "arguments": consumer.arguments.to_json(),
             "channel_details": {
-                "name": format!("{} ({number})", client.name()),
+                "name": channel.name(),
                 "number": number,
                 "node": call.admin.setup().node_name,
                 "user": profile.user,
@@ -141,20 +143,14 @@ fn describe_consumers(call: &Call, client: &Client, number: u16, info: &ChannelI
 
 /// The consumers of one queue, or else of all. Whoever sees a vhost sees its consumers, as in RabbitMQ.
 pub fn consumers_of(call: &Call, queue: Option<&str>) -> Result<Vec<Value>> {
-    let mut consumers = Vec::new();
-    for vhost in call.vhosts()? {
-        for client in call.admin.clients(ClientFilter { vhost: Some(&vhost.name), ..ClientFilter::default() }) {
-            let channels = client.channels.lock().clone();
-            for (number, info) in channels {
-                consumers.extend(describe_consumers(call, &client, number, &info, queue));
-            }
-        }
-    }
-    Ok(consumers)
+    let vhosts: HashSet<_> = call.vhosts()?.iter().map(|vhost| vhost.name.clone()).collect();
+    let channels = call.admin.channels(given(&call.names.vhost));
+    let seen = channels.filter(|channel| vhosts.contains(&channel.client.profile.vhost));
+    Ok(seen.flat_map(|channel| describe_consumers(call, &channel, queue)).collect())
 }
 
-fn find<'a>(call: &Call, rows: Vec<ClientRow<'a>>) -> Result<ClientRow<'a>> {
-    rows.into_iter().find(|row| row.name == call.names.name).ok_or_else(Refusal::not_found)
+fn find(call: &Call) -> Result<ClientRow<'_>> {
+    listing::named(ClientRow::connections(call)?, &call.names.name)
 }
 
 pub fn connections(call: &Call) -> Reply {
@@ -162,7 +158,7 @@ pub fn connections(call: &Call) -> Reply {
 }
 
 pub fn connection(call: &Call) -> Reply {
-    listing::one(&find(call, ClientRow::connections(call)?)?, &call.query)
+    listing::one(&find(call)?, &call.query)
 }
 
 pub fn channels(call: &Call) -> Reply {
@@ -170,14 +166,14 @@ pub fn channels(call: &Call) -> Reply {
 }
 
 pub fn channels_of_connection(call: &Call) -> Reply {
-    listing::list(find(call, ClientRow::connections(call)?)?.channels(), &call.query)
+    listing::list(find(call)?.channels(), &call.query)
 }
 
 pub fn channel(call: &Call) -> Reply {
-    let row = find(call, ClientRow::all_channels(call)?)?;
+    let row = listing::named(ClientRow::all_channels(call)?, &call.names.name)?;
     let mut channel = row.whole();
-    if let Some((number, info)) = &row.channel {
-        channel["consumer_details"] = describe_consumers(call, &row.client, *number, info, None).into();
+    if let Some(open) = &row.channel {
+        channel["consumer_details"] = describe_consumers(call, open, None).into();
     }
     listing::one(&channel, &call.query)
 }
@@ -191,9 +187,9 @@ pub fn may_close(call: &Call, client: &Client) -> bool {
 }
 
 pub async fn close(call: Call, headers: HeaderMap) -> Reply {
-    let close = move |call: Call| {
-        let client = find(&call, ClientRow::connections(&call)?)?.client;
-        if !may_close(&call, &client) {
+    let close = move |call: &Call| {
+        let client = find(call)?.client;
+        if !may_close(call, &client) {
             return Err(Refusal::not_allowed("only an administrator may close another user's connection"));
         }
         let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));

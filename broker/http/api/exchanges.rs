@@ -9,16 +9,9 @@ use crate::amqp::wire::Table;
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
 use crate::http::listing;
+use crate::http::path::exchange_meant;
 use crate::http::payload::Payload;
 use crate::routing::ExchangeSpec;
-
-/// Stands in a path for the exchange that has no name.
-pub const DEFAULT: &str = "amq.default";
-
-/// The exchange that a path means by `name`.
-pub fn named(name: &str) -> &str {
-    if name == DEFAULT { "" } else { name }
-}
 
 fn describe(vhost: &str, ExchangeInfo { spec, policy, delayed }: &ExchangeInfo) -> Value {
     json!({
@@ -38,16 +31,14 @@ fn describe(vhost: &str, ExchangeInfo { spec, policy, delayed }: &ExchangeInfo) 
 pub fn all(call: &Call) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
     for vhost in call.vhosts()? {
-        let mut exchanges = call.admin.exchanges(&vhost);
-        exchanges.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
-        rows.extend(exchanges.iter().map(|exchange| describe(&vhost.name, exchange)));
+        rows.extend(call.admin.exchanges(&vhost).iter().map(|exchange| describe(&vhost.name, exchange)));
     }
     Ok(rows)
 }
 
 pub fn find(call: &Call) -> Result<Value> {
     let vhost = call.vhost()?;
-    Ok(describe(&vhost.name, &call.admin.exchange(&vhost, named(&call.names.name))?))
+    Ok(describe(&vhost.name, &call.admin.exchange(&vhost, exchange_meant(&call.names.name))?))
 }
 
 pub fn list(call: &Call) -> Reply {
@@ -75,12 +66,14 @@ struct Declaration {
 
 pub async fn declare(call: Call, payload: Payload) -> Reply {
     let Declaration { kind, durable, auto_delete, internal, arguments } = payload.json().await?;
-    let (name, kind) = (named(&call.names.name).into(), kind.as_deref().unwrap_or("direct").parse()?);
+    let (name, kind) = (exchange_meant(&call.names.name).into(), kind.as_deref().unwrap_or("direct").parse()?);
     let spec = ExchangeSpec { name, kind, durable, auto_delete, internal, arguments };
     stored(call.admin.declare_exchange(&call.names.vhost, spec).await?)
 }
 
 pub async fn delete(call: Call) -> Reply {
-    call.admin.delete_exchange(&call.names.vhost, named(&call.names.name), call.query.flag("if-unused")?).await?;
+    call.admin
+        .delete_exchange(&call.names.vhost, exchange_meant(&call.names.name), call.query.flag("if-unused")?)
+        .await?;
     done()
 }

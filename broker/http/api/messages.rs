@@ -3,13 +3,15 @@
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::{exchanges, ok, table};
+use super::{ok, table};
 use crate::admin::{self, Message, Outgoing, Pages, lenient};
-use crate::amqp::wire::{Properties, Table, TableRef, check_short_string};
+use crate::amqp::wire::{Properties, Table, TableRef};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
+use crate::http::path::exchange_meant;
 use crate::http::payload::{self, Payload};
 use crate::queue::{Disposition, Requeue};
 
@@ -41,31 +43,57 @@ struct GivenProperties {
 }
 
 impl GivenProperties {
-    fn encode(&self) -> Result<Vec<u8>> {
-        fn short<'a>(what: &str, text: &'a Option<String>) -> Result<Option<&'a [u8]>> {
-            let checked = |text: &'a String| check_short_string(what, text).map(|()| text.as_bytes());
-            text.as_ref().map(checked).transpose().map_err(|error| Refusal::bad_request(error.text))
-        }
-        let (headers, mut encoded) = (self.headers.to_bytes(), Vec::new());
-        let properties = Properties {
-            content_type: short("content_type", &self.content_type)?,
-            content_encoding: short("content_encoding", &self.content_encoding)?,
-            headers: (!headers.is_empty()).then(|| TableRef::trusted(&headers)),
+    /// `headers` is its own, as AMQP encodes them.
+    fn for_amqp<'a>(&'a self, headers: &'a [u8]) -> Properties<'a> {
+        let bytes = |text: &'a Option<String>| text.as_deref().map(str::as_bytes);
+        Properties {
+            content_type: bytes(&self.content_type),
+            content_encoding: bytes(&self.content_encoding),
+            headers: (!headers.is_empty()).then(|| TableRef::trusted(headers)),
             delivery_mode: self.delivery_mode,
             priority: self.priority,
-            correlation_id: short("correlation_id", &self.correlation_id)?,
-            reply_to: short("reply_to", &self.reply_to)?,
-            expiration: short("expiration", &self.expiration)?,
-            message_id: short("message_id", &self.message_id)?,
+            correlation_id: bytes(&self.correlation_id),
+            reply_to: bytes(&self.reply_to),
+            expiration: bytes(&self.expiration),
+            message_id: bytes(&self.message_id),
             timestamp: self.timestamp,
-            kind: short("type", &self.kind)?,
-            user_id: short("user_id", &self.user_id)?,
-            app_id: short("app_id", &self.app_id)?,
-            cluster_id: short("cluster_id", &self.cluster_id)?,
-        };
-        properties.write(&mut encoded);
-        Ok(encoded)
+            kind: bytes(&self.kind),
+            user_id: bytes(&self.user_id),
+            app_id: bytes(&self.app_id),
+            cluster_id: bytes(&self.cluster_id),
+        }
     }
+}
+
+/// The routing key, the properties and the body of a message to publish.
+fn parse_message(json: &[u8]) -> Result<(String, GivenProperties, Vec<u8>)> {
+    #[derive(Deserialize)]
+    struct Body {
+        routing_key: String,
+        payload: String,
+        payload_encoding: String,
+        properties: Option<Box<RawValue>>,
+    }
+    #[derive(Deserialize)]
+    struct Lenient(#[serde(deserialize_with = "lenient::object")] GivenProperties);
+
+    let Body { routing_key, payload, payload_encoding, properties } = payload::parse(json)?;
+    // Measured as text, since a tree of values takes up to a hundred times the memory.
+    let properties = properties.as_deref().map_or("", RawValue::get);
+    if properties.len() > payload::SMALL {
+        let reason = format_args!("the properties are over the limit of {} bytes", payload::SMALL);
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
+    }
+    let Lenient(properties) = payload::parse(properties.as_bytes())?;
+    let body = match &*payload_encoding {
+        "string" => payload.into_bytes(),
+        "base64" => {
+            let unwrapped: String = payload.split_ascii_whitespace().collect();
+            BASE64_STANDARD.decode(unwrapped).map_err(|_| Refusal::bad_request("the payload is not base64"))?
+        }
+        other => return Err(Refusal::bad_request(format_args!("payload_encoding is string or base64, not '{other}'"))),
+    };
+    Ok((routing_key, properties, body))
 }
 
 /// Those that are set.
@@ -131,30 +159,16 @@ impl Form {
 }
 
 pub async fn publish(call: Call, payload: Payload) -> Reply {
-    #[derive(Deserialize)]
-    struct Body {
-        routing_key: String,
-        payload: String,
-        payload_encoding: String,
-        #[serde(default, deserialize_with = "lenient::object")]
-        properties: GivenProperties,
-    }
-    let Body { routing_key, payload, payload_encoding, properties } =
-        payload::parse(&payload.bytes(payload::LARGE).await?)?;
-    let body = match &*payload_encoding {
-        "string" => payload.into_bytes(),
-        "base64" => {
-            let unwrapped: String = payload.split_ascii_whitespace().collect();
-            BASE64_STANDARD.decode(unwrapped).map_err(|_| Refusal::bad_request("the payload is not base64"))?
-        }
-        other => return Err(Refusal::bad_request(format_args!("payload_encoding is string or base64, not '{other}'"))),
-    };
+    let json = payload.bytes(payload::LARGE).await?;
+    let (routing_key, properties, body) =
+        call.with_messages(async { Ok(json) }, |_, json| parse_message(&json)).await??;
     // A request that waited for the alarm to clear would hold its body in memory, and its caller in doubt.
     if let Some(alarm) = call.admin.node().resources.alarms().next() {
         let reason = format_args!("publishers are blocked by the {} alarm", alarm.resource());
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason));
     }
-    let (exchange, properties) = (exchanges::named(&call.names.name), &properties.encode()?);
+    let headers = properties.headers.to_bytes();
+    let (exchange, properties) = (exchange_meant(&call.names.name), properties.for_amqp(&headers));
     let message = Outgoing { exchange, routing_key: &routing_key, properties, bodies: &[body.into()] };
     let published = call.admin.publish(&call.names.vhost, message).await?;
     if published.refused > 0 {
@@ -191,14 +205,13 @@ pub async fn get(call: Call, payload: Payload) -> Reply {
         AckMode::AckRequeueFalse => Disposition::Ack,
         AckMode::RejectRequeueFalse => Disposition::Discard,
     };
-    let messages = call.admin.fetch(&call.names.vhost, &call.names.name, count.min(MAX_COUNT), disposition).await?;
+    let fetch = call.admin.fetch(&call.names.vhost, &call.names.name, count.min(MAX_COUNT), disposition);
     let describe = move |(message, left): &(Message, u64)| {
         let mut described = form.describe(message);
         described["message_count"] = (*left).into();
         described
     };
-    // The messages may be gone from their queue, so this waits in no line.
-    call.admin.off_thread(move |_| Ok(ok(messages.iter().map(describe).collect()))).await?
+    call.with_messages(fetch, move |_, messages| ok(messages.iter().map(describe).collect())).await?
 }
 
 pub async fn peek(call: Call) -> Reply {
@@ -212,6 +225,6 @@ pub async fn delayed(call: Call) -> Reply {
 async fn look(call: Call, open: fn(&Call, Option<u64>) -> admin::Result<Pages>) -> Reply {
     let count = call.query.get("count")?.unwrap_or(DEFAULT_COUNT).min(MAX_COUNT);
     let form = Form::new(call.query.text("encoding"), call.query.get("truncate")?)?;
-    let messages = open(&call, Some(count))?.gather().await?;
-    call.read(move |_| ok(messages.iter().map(|message| form.describe(message)).collect())).await
+    let gather = open(&call, Some(count))?.gather();
+    call.with_messages(gather, move |_, messages| ok(messages.iter().map(|one| form.describe(one)).collect())).await?
 }

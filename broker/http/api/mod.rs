@@ -6,6 +6,7 @@ mod definitions;
 pub mod exchanges;
 pub mod messages;
 mod node;
+mod parameters;
 mod policies;
 pub mod queues;
 mod recovery;
@@ -22,8 +23,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::Routes;
-use super::call::{Call, Tag, reading};
+use super::call::{Call, reading};
 use super::error::{Refusal, Reply};
+use super::tag::Tag;
 use crate::admin::lenient;
 use crate::amqp::wire::Table;
 use crate::policy::PolicyKind::{Operator, User};
@@ -43,6 +45,7 @@ fn management() -> Routes {
         .route("/overview", reading(node::overview))
         .route("/whoami", get(users::whoami))
         .route("/cluster-name", get(node::cluster_name))
+        .route("/feature-flags", reading(parameters::feature_flags))
         .route("/health/checks/{name}", get(node::health))
         .route("/health/checks/port-listener/{name}", get(node::port_listener))
         .route("/health/checks/protocol-listener/{name}", get(node::protocol_listener))
@@ -93,7 +96,14 @@ fn management() -> Routes {
 }
 
 fn policymaker() -> Routes {
-    Routes::new().route("/policies/{vhost}/{name}", policies::changes(User))
+    Routes::new()
+        .route("/policies/{vhost}/{name}", policies::changes(User))
+        .route("/parameters", reading(parameters::list))
+        .route("/parameters/{kind}", reading(parameters::list))
+        .route("/parameters/{kind}/{vhost}", reading(parameters::list))
+        .route("/parameters/{kind}/{vhost}/{name}", reading(parameters::show))
+        .route("/global-parameters", reading(parameters::list_global))
+        .route("/global-parameters/{name}", reading(parameters::show_global))
 }
 
 fn monitoring() -> Routes {

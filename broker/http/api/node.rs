@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use super::totals::{depths, message_stats};
 use super::{done, ok};
-use crate::admin::definitions::{Definitions, GlobalParameter};
 use crate::admin::{Admin, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place, Totals};
 use crate::amqp::RABBITMQ_VERSION;
-use crate::http::call::{Call, Tag};
+use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply};
 use crate::http::history::Trend;
 use crate::http::listing;
 use crate::http::payload::Payload;
+use crate::http::tag::Tag;
 use crate::resources::Alarm;
 use crate::routing::ExchangeKind;
 
@@ -105,9 +105,7 @@ pub async fn set_cluster_name(call: Call, payload: Payload) -> Reply {
     struct Body {
         name: String,
     }
-    let parameter = GlobalParameter { name: "cluster_name".into(), value: payload.json::<Body>().await?.name.into() };
-    let definitions = Definitions { global_parameters: Some(vec![parameter]), ..Definitions::default() };
-    call.admin.import(definitions, None, false).await?;
+    call.admin.set_cluster_name(&payload.json::<Body>().await?.name).await?;
     done()
 }
 

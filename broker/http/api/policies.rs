@@ -9,8 +9,8 @@ use super::{done, stored};
 use crate::admin::definitions::PolicyDefinition;
 use crate::http::Site;
 use crate::http::call::Call;
-use crate::http::error::{Refusal, Reply, Result};
-use crate::http::listing::{self, Row};
+use crate::http::error::{Reply, Result};
+use crate::http::listing;
 use crate::http::payload::Payload;
 use crate::policy::PolicyKind;
 
@@ -31,8 +31,7 @@ pub fn list(call: &Call, kind: PolicyKind) -> Reply {
 }
 
 pub fn show(call: &Call, kind: PolicyKind) -> Reply {
-    let found = all(call, kind)?.into_iter().find(|policy| policy.name() == call.names.name);
-    listing::one(&found.ok_or_else(Refusal::not_found)?, &call.query)
+    listing::one(&listing::named(all(call, kind)?, &call.names.name)?, &call.query)
 }
 
 pub fn changes(kind: PolicyKind) -> MethodRouter<Arc<Site>> {

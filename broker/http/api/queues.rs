@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::totals::{FLOWS, message_stats, rate};
 use super::{clients, done, stored, table};
-use crate::admin::{QueueInfo, lenient};
+use crate::admin::{QueueInfo, lenient, with_queue_type};
 use crate::amqp::wire::Table;
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
@@ -36,8 +36,8 @@ const FIELDS: &[Field] = &[
     ("effective_policy_definition", |row| row.info.policies.definition().to_json()),
     ("consumers", |row| row.info.stats.consumers.into()),
     ("memory", |row| row.info.stats.memory_bytes.into()),
-    ("messages", |row| (row.info.stats.ready + row.info.stats.unacknowledged).into()),
-    ("messages_details", |row| rate(row.trend().growth(|point| point.ready + point.unacknowledged))),
+    ("messages", |row| row.info.stats.messages().into()),
+    ("messages_details", |row| rate(row.trend().growth(|point| point.messages))),
     ("messages_ready", |row| row.info.stats.ready.into()),
     ("messages_ready_details", |row| rate(row.trend().growth(|point| point.ready))),
     ("messages_unacknowledged", |row| row.info.stats.unacknowledged.into()),
@@ -52,13 +52,8 @@ const FIELDS: &[Field] = &[
 impl<'a> QueueRow<'a> {
     /// By vhost and name.
     pub fn all(call: &'a Call) -> Result<Vec<Self>> {
-        let mut rows = Vec::new();
-        for vhost in call.vhosts()? {
-            let mut queues = call.admin.queues(&vhost);
-            queues.sort_unstable_by(|a, b| a.queue.name().cmp(b.queue.name()));
-            rows.extend(queues.into_iter().map(|info| Self { info, call }));
-        }
-        Ok(rows)
+        let queues = call.vhosts()?.into_iter().flat_map(|vhost| call.admin.queues(&vhost));
+        Ok(queues.map(|info| Self { info, call }).collect())
     }
 
     pub fn trend(&self) -> Trend {
@@ -117,10 +112,8 @@ struct Declaration {
 }
 
 pub async fn declare(call: Call, payload: Payload) -> Reply {
-    let Declaration { durable, auto_delete, mut arguments, kind } = payload.json().await?;
-    if let Some(kind) = kind.filter(|kind| !kind.is_empty() && arguments.get("x-queue-type").is_none()) {
-        arguments.insert("x-queue-type", &*kind);
-    }
+    let Declaration { durable, auto_delete, arguments, kind } = payload.json().await?;
+    let arguments = with_queue_type(arguments, kind.as_deref());
     let spec = QueueSpec { durable, auto_delete, arguments, ..QueueSpec::new(&call.names.name) };
     stored(call.admin.declare_queue(&call.names.vhost, spec).await?)
 }

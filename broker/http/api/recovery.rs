@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ok;
-use crate::admin::{DeadLetterGroup, Finding, MoveOrder, MoveProgress};
+use crate::admin::{DeadLetterGroup, Finding, MoveOrder, MoveProgress, death_reason};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply};
 use crate::http::listing;
@@ -15,8 +15,12 @@ use crate::http::payload::Payload;
 use crate::queue::death::DeathReason;
 
 pub async fn dead_letters(call: Call) -> Reply {
-    let describe = |DeadLetterGroup { queue, reason, count, oldest_at }| json!({"queue": queue, "reason": reason.map(DeathReason::name), "count": count, "oldest_at": oldest_at});
-    ok(call.admin.dead_letters(&call.names.vhost, &call.names.name).await?.into_iter().map(describe).collect())
+    let describe = |DeadLetterGroup { queue, reason, count, oldest_at }| {
+        let reason = reason.map(DeathReason::name);
+        json!({"queue": queue, "reason": reason, "count": count, "oldest_at": oldest_at})
+    };
+    let groups = call.admin.dead_letters(&call.names.vhost, &call.names.name).await?;
+    call.read(move |_| ok(groups.into_iter().map(describe).collect())).await
 }
 
 /// A misspelt filter is refused, since ignoring it would move everything.
@@ -47,9 +51,7 @@ pub async fn move_messages(call: Call, payload: Payload) -> Reply {
 }
 
 async fn carry_out(call: Call, Order { to, count, reason, died_in, headers, rate, dry_run }: Order) -> Reply {
-    let known = DeathReason::ALL.map(DeathReason::name).join(", ");
-    let unknown = || Refusal::bad_request(format_args!("reason is one of {known}"));
-    let reason = reason.map(|name| DeathReason::from_name(name).ok_or_else(unknown)).transpose()?;
+    let reason = reason.as_deref().map(death_reason).transpose()?;
     let order = MoveOrder { from: call.names.name.clone(), to, count, reason, died_in, headers, rate, dry_run };
     let (mut moving, mut last) = (call.admin.start_move(&call.names.vhost, order)?, MoveProgress::default());
     while let Some(progress) = moving.next().await? {

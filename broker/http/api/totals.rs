@@ -8,8 +8,8 @@ use crate::queue::Counters;
 
 pub fn depths(totals: &Totals, trend: &Trend) -> Value {
     json!({
-        "messages": totals.ready + totals.unacknowledged,
-        "messages_details": rate(trend.growth(|point| point.ready + point.unacknowledged)),
+        "messages": totals.messages,
+        "messages_details": rate(trend.growth(|point| point.messages)),
         "messages_ready": totals.ready,
         "messages_ready_details": rate(trend.growth(|point| point.ready)),
         "messages_unacknowledged": totals.unacknowledged,

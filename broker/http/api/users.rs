@@ -4,12 +4,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Limit, done, ok, removed, stored};
-use crate::access::{User, UserLimits};
-use crate::admin::definitions::{Limits, PermissionsDefinition, TopicPermissionsDefinition};
-use crate::admin::{AdminError, ErrorKind, Password, lenient};
+use crate::access::User;
+use crate::admin::definitions::{PermissionsDefinition, TopicPermissionsDefinition};
+use crate::admin::{AdminError, ErrorKind, Limits, Password, lenient};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::listing;
+use crate::http::path::given;
 use crate::http::payload::Payload;
 
 pub async fn whoami(call: Call) -> Reply {
@@ -34,7 +35,6 @@ pub fn show(call: &Call) -> Reply {
     listing::one(&describe(&*call.admin.user(&call.names.user)?), &call.query)
 }
 
-/// A user who exists keeps their password unless another is given.
 pub async fn put(call: Call, payload: Payload) -> Reply {
     #[derive(Deserialize)]
     struct Body {
@@ -46,24 +46,8 @@ pub async fn put(call: Call, payload: Payload) -> Reply {
         limits: Option<Limits>,
     }
     let Body { password, password_hash, hashing_algorithm, tags, limits } = payload.json().await?;
-    let limits = limits.as_ref().map(UserLimits::from_names).transpose()?;
-    let algorithm = hashing_algorithm.as_deref().filter(|name| !name.is_empty());
-    let password = match (password.as_deref(), password_hash.as_deref()) {
-        (None, None) => None,
-        (None | Some(""), Some(base64)) => Some(Password::Hashed { base64, algorithm }),
-        (Some(text), None | Some("")) => Some(Password::Clear(text)),
-        _ => return Err(Refusal::bad_request("give a password or a password_hash, not both")),
-    };
-    let password = password.map(|password| call.admin.hash(password)).transpose()?;
-    let and_password = if password.is_some() { " and a new password" } else { "" };
-    let change = format!("has the tags [{}]{and_password}", tags.join(", "));
-    let make = |existing: Option<User>| {
-        let password = password.or_else(|| Some(existing.as_ref()?.password.clone()));
-        let password = password.ok_or_else(|| ErrorKind::Invalid.error("a new user needs a password or its hash"))?;
-        let existing = existing.unwrap_or_default();
-        Ok(User { password, tags, limits: limits.unwrap_or(existing.limits), ..existing })
-    };
-    stored(call.admin.put_user(&call.names.user, &change, make).await?)
+    let password = Password::given(password.as_deref(), password_hash.as_deref(), hashing_algorithm.as_deref())?;
+    stored(call.admin.put_user(&call.names.user, password, tags, limits.as_ref()).await?)
 }
 
 pub async fn delete(call: Call) -> Reply {
@@ -91,10 +75,6 @@ pub async fn clear_limit(call: Call) -> Reply {
 async fn change_limit(call: Call, Limit { value }: Limit) -> Reply {
     call.admin.set_user_limit(&call.names.user, &call.names.name, value).await?;
     done()
-}
-
-fn given(name: &str) -> Option<&str> {
-    (!name.is_empty()).then_some(name)
 }
 
 fn granted(call: &Call) -> Result<Vec<Value>> {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::totals::{depths, message_stats};
 use super::{Limit, done, ok, stored};
 use crate::admin::Totals;
-use crate::admin::definitions::{PermissionsDefinition, VhostMetadata};
+use crate::admin::definitions::PermissionsDefinition;
 use crate::http::call::Call;
-use crate::http::error::{Refusal, Reply};
+use crate::http::error::Reply;
 use crate::http::history::Trend;
 use crate::http::listing;
 use crate::http::payload::Payload;
@@ -41,19 +40,7 @@ pub fn show(call: &Call) -> Reply {
 
 /// As in RabbitMQ, whoever makes a vhost is given every permission in it.
 pub async fn put(call: Call, payload: Payload) -> Reply {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Body {
-        tracing: Value,
-        protected_from_deletion: Value,
-        #[serde(flatten)]
-        metadata: VhostMetadata,
-    }
-    let Body { tracing, protected_from_deletion, metadata } = payload.json().await?;
-    if [tracing, protected_from_deletion].iter().any(|asked| *asked == true || *asked == "true") {
-        return Err(Refusal::bad_request("Leveret has neither tracing nor protected_from_deletion"));
-    }
-    let is_new = call.admin.put_vhost(&call.names.vhost, metadata).await?;
+    let is_new = call.admin.put_vhost(&call.names.vhost, payload.json().await?).await?;
     if is_new {
         let [configure, write, read] = [".*"; 3].map(String::from);
         let (user, vhost) = (call.user.name.clone(), call.names.vhost);

@@ -11,6 +11,7 @@ use crate::access::Permissions;
 use crate::admin::Totals;
 use crate::http::call::Call;
 use crate::http::error::Result;
+use crate::http::path::given;
 
 fn tags(tags: &[String]) -> Markup {
     html! { span.badges { @for tag in tags { span.badge { (tag) } } } }
@@ -81,7 +82,7 @@ pub fn users(call: &Call) -> Result<Page> {
 }
 
 fn permissions(call: &Call) -> Result<Markup> {
-    let granted = call.admin.permissions(None, Some(&*call.names.vhost).filter(|vhost| !vhost.is_empty()))?;
+    let granted = call.admin.permissions(None, given(&call.names.vhost))?;
     if granted.is_empty() {
         return Ok(empty("Nobody has permissions here", "A user needs them to connect to a vhost."));
     }
@@ -116,14 +117,14 @@ pub fn vhosts(call: &Call) -> Result<Page> {
         @for vhost in call.visible_vhosts() {
             @let spec = vhost.topology().spec.clone();
             @let totals = Totals::of(&[vhost], &[]);
-            @let messages = totals.ready + totals.unacknowledged + totals.delayed;
+            @let with_held = totals.ready + totals.unacknowledged + totals.delayed;
             tr {
                 td { a.name href=(link("/", &[("vhost", &spec.name)])) { (spec.name) } small { (spec.description) } }
                 td { (tags(&spec.tags)) }
                 td { (call.admin.default_queue_type(&spec).name()) }
                 td { (pairs(&json!(spec.limits()))) }
                 td { (grouped(totals.queues)) }
-                td { (grouped(messages)) }
+                td { (grouped(totals.messages)) }
                 td.buttons {
                     (editor("vhost", "Edit", json!({
                         "name": spec.name, "description": spec.description, "tags": spec.tags.join(", "),
@@ -136,7 +137,7 @@ pub fn vhosts(call: &Call) -> Result<Page> {
                         warning: &format!(
                             "{} with {} will be dropped for good, and its connections closed.",
                             counted(totals.queues, "queue"),
-                            counted(messages, "message"),
+                            counted(with_held, "message"),
                         ),
                         request: &request("DELETE", &["vhosts", &spec.name]),
                         done: "The vhost is deleted.",

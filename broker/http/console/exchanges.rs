@@ -8,15 +8,14 @@ use super::layout::Page;
 use super::messages;
 use super::table::Column::{Number, Text};
 use super::table::{browsable, paged, table};
-use super::widgets::{
-    anchor, badge, card, counted, empty, exchange_anchor, exchange_name, grouped, link, pairs, plain, request,
-};
+use super::widgets::{anchor, badge, card, counted, empty, exchange_anchor, grouped, link, pairs, plain, request};
 use crate::amqp::wire::RESERVED_PREFIX;
-use crate::http::api::bindings::{properties_key, segment, sorted};
+use crate::http::api::bindings::properties_key;
 use crate::http::api::exchanges;
 use crate::http::call::Call;
 use crate::http::error::Result;
 use crate::http::listing::Row;
+use crate::http::path::{exchange_name, segment};
 use crate::routing::{Binding, Destination, ExchangeKind};
 
 const BINDINGS_PER_PAGE: usize = 25;
@@ -131,7 +130,7 @@ pub fn bindings(call: &Call, bindings: Vec<Binding>, incoming: bool) -> Result<M
     if bindings.is_empty() {
         return Ok(empty("No bindings", "What is published here reaches no queue until one is bound."));
     }
-    let (vhost, bindings) = (&*call.names.vhost, sorted(bindings));
+    let vhost = &*call.names.vhost;
     let (shown, pager) = paged(call, &bindings, BINDINGS_PER_PAGE)?;
     let rows = html! {
         @for binding @ Binding { source, destination, key, arguments } in shown {

@@ -11,9 +11,9 @@ use maud::{Markup, html};
 use super::layout;
 use crate::admin::PRODUCT_NAME;
 use crate::http::Site;
-use crate::http::call::Query;
 use crate::http::error::{Refusal, Reply};
 use crate::http::payload::Payload;
+use crate::http::query::Query;
 use crate::node::clients::Ends;
 
 /// Anyone may send one, so it is small.

@@ -4,9 +4,11 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::forms::{Control, Form, choice, field, text};
-use super::widgets::{bytes, counted, exchange_anchor, exchange_name, moment, plain, queue_anchor, request};
+use super::widgets::{bytes, counted, empty, exchange_anchor, moment, plain, queue_anchor, request};
 use crate::admin::Message;
 use crate::http::api::messages::{describe_properties, encode_body};
+use crate::http::error::Refusal;
+use crate::http::path::exchange_name;
 use crate::queue::death::{self, DeathEntry, DeathReason};
 use crate::routing::Destination;
 
@@ -24,6 +26,11 @@ pub fn reason(reason: Option<DeathReason>) -> Markup {
         None => ("", "No reason is recorded"),
     };
     html! { span class={"state " (class)} title=(meaning) { (reason.map_or("unknown", DeathReason::name)) } }
+}
+
+/// Stands in place of messages that could not be read.
+pub fn withheld(refusal: Refusal) -> Markup {
+    empty("The messages cannot be shown", refusal.reason)
 }
 
 /// The start of a body, on one line.

@@ -14,6 +14,7 @@ mod policies;
 mod queue;
 mod queues;
 mod recovery;
+mod sections;
 mod table;
 mod topology;
 mod widgets;
@@ -21,55 +22,67 @@ mod widgets;
 use std::sync::Arc;
 
 use axum::http::{StatusCode, Uri, header};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Redirect};
 use axum::routing::{MethodRouter, get, post};
 use maud::html;
 
-use self::layout::{Page, Section};
+use self::layout::Page;
+use self::sections::Section;
 use super::call::Call;
 use super::error::{Refusal, Result};
 use super::{Routes, Site};
 
 pub fn routes() -> Routes {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
-    let mut routes = Routes::new();
-    for section in layout::SECTIONS {
-        routes = routes.route(section.path, page(section, section.draw));
-    }
-    routes
-        .route("/queue", page(&layout::QUEUES, queue::page))
-        .route("/exchange", page(&layout::EXCHANGES, exchanges::page))
+    Routes::new()
+        .route("/", listing("/", overview::page))
+        .route("/queues", listing("/queues", queues::page))
+        .route("/queue", page("/queues", queue::page))
+        .route("/exchanges", listing("/exchanges", exchanges::list))
+        .route("/exchange", listing("/exchanges", exchanges::page))
+        .route("/topology", listing("/topology", topology::page))
+        .route("/dead-letters", page("/dead-letters", recovery::dead_letters))
+        .route("/delayed", page("/delayed", recovery::delayed))
+        .route("/connections", listing("/connections", clients::connections))
+        .route("/channels", listing("/channels", clients::channels))
+        .route("/policies", listing("/policies", policies::page))
+        .route("/users", listing("/users", access::users))
+        .route("/vhosts", listing("/vhosts", access::vhosts))
+        .route("/definitions", listing("/definitions", access::definitions))
         .route("/login", get(login::form).post(login::log_in))
         .route("/logout", post(login::log_out))
         .route("/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))
         .route("/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
         .route("/logo.svg", asset("image/svg+xml", include_str!("assets/logo.svg")))
-        .fallback(page(&layout::OVERVIEW, |_| Err(Refusal::not_found())))
+        .fallback(listing("/", |_| Err(Refusal::not_found())))
+}
+
+/// A page that reads no messages.
+fn listing(section: &str, draw: fn(&Call) -> Result<Page>) -> MethodRouter<Arc<Site>> {
+    page(section, move |call| async move { call.read(draw).await })
 }
 
 /// A page takes names from its query, because a browser would resolve a name such as `..` in a path.
-fn page(section: &'static Section, draw: fn(&Call) -> Result<Page>) -> MethodRouter<Arc<Site>> {
-    get(async move |uri: Uri, call: Result<Call>| {
+fn page<F>(section: &str, draw: impl Fn(Call) -> F + Copy + Send + Sync + 'static) -> MethodRouter<Arc<Site>>
+where
+    F: Future<Output = Result<Page>> + Send + 'static,
+{
+    let section = Section::at(section);
+    get(move |uri: Uri, call: Result<Call>| async move {
         let Ok(mut call) = call else {
             return Ok(Redirect::to(&widgets::link("/login", &[("next", &uri.to_string())])).into_response());
         };
         (call.names.vhost, call.names.name) = (call.query.text("vhost").into(), call.query.text("name").into());
-        call.read(move |call| Ok(respond(&call, section, draw))).await
+        let drawn = match section.tag.check(&call.user) {
+            Ok(()) => draw(call.clone()).await,
+            Err(refusal) => Err(refusal),
+        };
+        let (status, page) = drawn.map_or_else(|refusal| refused(section, refusal), |page| (StatusCode::OK, page));
+        call.read(move |call| Ok((status, layout::frame(call, section, page)).into_response())).await
     })
 }
 
-fn respond(call: &Call, section: &Section, draw: fn(&Call) -> Result<Page>) -> Response {
-    let (status, page) = match section.tag.check(&call.user).and_then(|()| draw(call)) {
-        Ok(page) => (StatusCode::OK, page),
-        Err(Refusal { status, reason, .. }) => {
-            let body = widgets::empty(&reason, html! { a href=(section.path) { "Back to " (section.label) } });
-            (status, Page { body: html! { section.card { (body) } }, ..Page::titled("This page cannot be shown") })
-        }
-    };
-    (status, layout::frame(call, section, page)).into_response()
-}
-
-/// Waits for the disk, which a page may do because it is drawn off the runtime's threads.
-fn wait<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Handle::current().block_on(future)
+fn refused(section: &Section, Refusal { status, reason, .. }: Refusal) -> (StatusCode, Page) {
+    let body = widgets::empty(&reason, html! { a href=(section.path) { "Back to " (section.label) } });
+    (status, Page { body: html! { section.card { (body) } }, ..Page::titled("This page cannot be shown") })
 }

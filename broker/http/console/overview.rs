@@ -6,8 +6,9 @@ use super::chart::charts;
 use super::layout::Page;
 use super::widgets::{bytes, card, grouped, span, tiles};
 use crate::admin::{Place, Status, Totals};
-use crate::http::call::{Call, Tag};
+use crate::http::call::Call;
 use crate::http::error::Result;
+use crate::http::tag::Tag;
 use crate::resources::Alarm;
 
 pub fn page(call: &Call) -> Result<Page> {

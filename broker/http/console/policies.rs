@@ -7,8 +7,9 @@ use super::forms::{self, Action, Control, Form, choice, editor, field, opener, t
 use super::layout::Page;
 use super::table::table;
 use super::widgets::{card, empty, pairs, request};
-use crate::http::call::{Call, Tag};
+use crate::http::call::Call;
 use crate::http::error::Result;
+use crate::http::tag::Tag;
 use crate::policy::{Policy, PolicyKind};
 
 /// Each kind with its name in the API's paths, and the tag that may change it.

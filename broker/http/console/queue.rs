@@ -8,12 +8,12 @@ use super::forms::{Action, Control, Form, field, opener, text};
 use super::layout::Page;
 use super::table::table;
 use super::widgets::{bytes, card, counted, empty, grouped, link, plain, request, span, tiles};
-use super::{exchanges, messages, queues, wait};
-use crate::admin::QueueInfo;
-use crate::http::api::bindings::segment;
+use super::{exchanges, messages, queues};
+use crate::admin::{Message, QueueInfo};
 use crate::http::api::clients::consumers_of;
 use crate::http::call::Call;
 use crate::http::error::Result;
+use crate::http::path::segment;
 use crate::queue::Stats;
 use crate::queue::settings::{Setting, Source};
 use crate::routing::Destination;
@@ -21,10 +21,15 @@ use crate::vhost::VHost;
 
 const PEEKED: u64 = 25;
 
-pub fn page(call: &Call) -> Result<Page> {
+pub async fn page(call: Call) -> Result<Page> {
+    let peeked = if call.query.flag("peek")? { Some(peek(&call).await) } else { None };
+    call.read(move |call| draw(call, peeked)).await
+}
+
+fn draw(call: &Call, peeked: Option<Markup>) -> Result<Page> {
     let (vhost, name) = (call.vhost()?, &*call.names.name);
     let info = call.admin.queue(&vhost, name)?;
-    let is_peeking = call.query.flag("peek")?;
+    let is_peeking = peeked.is_some();
     let tab = |label: &str, path: &str, peek: &str, current: bool| {
         let href = link(path, &[("vhost", &vhost.name), ("name", name), ("peek", peek)]);
         html! { a href=(href) aria-current=[current.then_some("page")] { (label) } }
@@ -35,7 +40,7 @@ pub fn page(call: &Call) -> Result<Page> {
             (tab("Peek", "/queue", "true", is_peeking))
             (tab("Dead letters in it", "/dead-letters", "", false))
         }
-        @if is_peeking { (peek(call, &info.stats)) } @else { (summary(call, &vhost, &info)?) }
+        @if let Some(peeked) = peeked { (peeked) } @else { (summary(call, &vhost, &info)?) }
         (messages::publish_form(&vhost.name, &Destination::Queue(name.into()), false))
         (bind_form(&vhost.name, name))
         (move_form(&vhost.name, name))
@@ -64,7 +69,7 @@ fn actions(vhost: &str, name: &str, stats: &Stats) -> Markup {
             question: &format!("Delete {name}?"),
             warning: &format!(
                 "It has {} and {}. The messages will be dropped for good.",
-                counted(waiting + stats.unacknowledged, "message"),
+                counted(stats.messages(), "message"),
                 counted(stats.consumers, "consumer"),
             ),
             request: &request("DELETE", &["queues", vhost, name]),
@@ -144,17 +149,21 @@ fn consumers(consumers: &[Value]) -> Markup {
     }
 }
 
-fn peek(call: &Call, stats: &Stats) -> Markup {
-    let vhost = &call.names.vhost;
-    let body = match call.admin.peek(vhost, &call.names.name, Some(PEEKED)).and_then(|pages| wait(pages.gather())) {
-        Err(error) => empty("The messages cannot be shown", error.message),
-        Ok(found) if found.is_empty() => empty("No messages are ready", "Those that a consumer holds are not shown."),
-        Ok(found) => html! {
-            @for (index, message) in found.iter().enumerate() { (messages::message(vhost, message, index == 0)) }
-            p.note { "The first " (found.len()) " of " (grouped(stats.ready)) ". Looking changes nothing." }
-        },
-    };
-    card("At the head of the queue", html! {}, body)
+async fn peek(call: &Call) -> Markup {
+    let gather = async { call.admin.peek(&call.names.vhost, &call.names.name, Some(PEEKED))?.gather().await };
+    let body = call.with_messages(gather, |call, found| head(call, &found)).await.flatten();
+    card("At the head of the queue", html! {}, body.unwrap_or_else(messages::withheld))
+}
+
+fn head(call: &Call, found: &[Message]) -> Result<Markup> {
+    if found.is_empty() {
+        return Ok(empty("No messages are ready", "Those that a consumer holds are not shown."));
+    }
+    let ready = call.admin.queue(&*call.vhost()?, &call.names.name)?.stats.ready;
+    Ok(html! {
+        @for (index, message) in found.iter().enumerate() { (messages::message(&call.names.vhost, message, index == 0)) }
+        p.note { "The first " (found.len()) " of " (grouped(ready)) ". Looking changes nothing." }
+    })
 }
 
 fn bind_form(vhost: &str, name: &str) -> Markup {

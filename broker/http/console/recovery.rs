@@ -5,20 +5,22 @@ use serde_json::json;
 
 use super::forms::Action;
 use super::layout::Page;
+use super::messages;
 use super::table::{paged, table};
 use super::widgets::{card, counted, empty, exchange_anchor, grouped, link, moment, queue_anchor, request};
-use super::{messages, wait};
-use crate::admin::{self, DeadLetterGroup, Message};
-use crate::http::api::bindings::segment;
+use crate::admin::{DeadLetterGroup, ExchangeInfo, Message};
 use crate::http::call::Call;
 use crate::http::error::Result;
+use crate::http::path::{given, segment};
 use crate::routing::ExchangeKind;
 
 const CARDS_PER_PAGE: usize = 10;
+const GROUPS_SHOWN: usize = 200;
 /// Grouping reads every message, so a longer queue is grouped only when it is asked for by name.
 const GROUPED_UNASKED: u64 = 50_000;
 
 /// A queue or a delayed exchange, and how many messages it has.
+#[derive(Clone)]
 struct Holder {
     vhost: String,
     name: String,
@@ -47,28 +49,42 @@ impl Holder {
     }
 }
 
-fn cards(
+/// A card's buttons and its body.
+type Contents = (Markup, Markup);
+
+/// Each is drawn before the next is read, so that the messages of only one are in memory.
+async fn cards<F: Future<Output = Result<Contents>>>(
     call: &Call,
     holders: &[Holder],
     nothing: Markup,
     anchor: fn(&str, &str) -> Markup,
-    contents: fn(&Call, &Holder) -> admin::Result<(Markup, Markup)>,
+    contents: impl Fn(Call, Holder) -> F,
 ) -> Result<Markup> {
     let (shown, pager) = paged(call, holders, CARDS_PER_PAGE)?;
+    let mut cards = Vec::new();
+    for holder in shown {
+        let contents = contents(call.clone(), holder.clone()).await;
+        let (buttons, body) = contents.unwrap_or_else(|refusal| (html! {}, messages::withheld(refusal)));
+        let Holder { vhost, name, count } = holder;
+        let title = html! { (anchor(vhost, name)) small { (counted(*count, "message")) " in vhost " (vhost) } };
+        cards.push(card(title, buttons, body));
+    }
     Ok(html! {
-        @for holder in shown {
-            @let refused = |error: admin::AdminError| (html! {}, empty("The messages cannot be shown", error.message));
-            @let (buttons, body) = contents(call, holder).unwrap_or_else(refused);
-            (card(html! {
-                (anchor(&holder.vhost, &holder.name)) small { (counted(holder.count, "message")) " in vhost " (holder.vhost) }
-            }, buttons, body))
-        }
+        @for card in cards { (card) }
         @if holders.is_empty() { section.card { (nothing) } }
         (pager)
     })
 }
 
-pub fn dead_letters(call: &Call) -> Result<Page> {
+pub async fn dead_letters(call: Call) -> Result<Page> {
+    let holders = call.read(dead_letter_queues).await?;
+    let hint = "Messages that expire, overflow or are rejected appear here, if their queue has a dead-letter exchange.";
+    let body = cards(&call, &holders, empty("No dead letters", hint), queue_anchor, dead_letters_in).await?;
+    let about = html! { "Grouped by where and why they last died. A replay returns each to that queue." };
+    Ok(Page { about, body, ..Page::titled("Dead letters") })
+}
+
+fn dead_letter_queues(call: &Call) -> Result<Vec<Holder>> {
     let (mut holders, named) = (Vec::new(), &call.names.name);
     for vhost in call.vhosts()? {
         let names = if named.is_empty() { call.admin.dead_letter_queues(&vhost) } else { [named.clone()].into() };
@@ -77,17 +93,25 @@ pub fn dead_letters(call: &Call) -> Result<Page> {
             (count > 0).then(|| Holder { vhost: vhost.name.to_string(), name, count })
         }));
     }
-    let hint = "Messages that expire, overflow or are rejected appear here, if their queue has a dead-letter exchange.";
-    let body = cards(call, &holders, empty("No dead letters", hint), queue_anchor, dead_letters_in)?;
-    let about = html! { "Grouped by where and why they last died. A replay returns each to that queue." };
-    Ok(Page { about, body, ..Page::titled("Dead letters") })
+    Ok(holders)
 }
 
-fn dead_letters_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Markup)> {
-    let Holder { vhost, name, count } = holder;
+async fn dead_letters_in(call: Call, holder: Holder) -> Result<Contents> {
+    let Holder { vhost, name, count } = &holder;
     let is_grouped = *count <= GROUPED_UNASKED || !call.names.name.is_empty();
-    let groups = if is_grouped { wait(call.admin.dead_letters(vhost, name))? } else { Vec::new() };
-    let found = wait(call.admin.peek(vhost, name, Holder::sample(call))?.gather())?;
+    let groups = if is_grouped { Some(call.admin.dead_letters(vhost, name).await?) } else { None };
+    let gather = call.admin.peek(vhost, name, Holder::sample(&call))?.gather();
+    call.with_messages(gather, move |call, found| draw_dead_letters(call, &holder, groups, &found)).await
+}
+
+fn draw_dead_letters(
+    call: &Call,
+    holder: &Holder,
+    groups: Option<Vec<DeadLetterGroup>>,
+    found: &[Message],
+) -> Contents {
+    let Holder { vhost, name, count } = holder;
+    let (is_grouped, groups) = (groups.is_some(), groups.unwrap_or_default());
     let replay = |label: &str, class: &str, count: u64, destination: &str, body| {
         html! {
             (Action {
@@ -103,7 +127,7 @@ fn dead_letters_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Marku
         }
     };
     let rows = html! {
-        @for DeadLetterGroup { queue, reason, count, oldest_at } in &groups {
+        @for DeadLetterGroup { queue, reason, count, oldest_at } in groups.iter().take(GROUPS_SHOWN) {
             tr {
                 @if queue.is_empty() {
                     td.muted colspan="2" { "Never died" }
@@ -124,6 +148,9 @@ fn dead_letters_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Marku
     let body = html! {
         @if is_grouped {
             (table(&["Died in", "Reason", "Messages", "Oldest", ""], rows))
+            @if groups.len() > GROUPS_SHOWN {
+                p.note { "The first " (GROUPS_SHOWN) " of " (counted(groups.len() as u64, "group")) "." }
+            }
         } @else {
             p.note { a href=(holder.address("/dead-letters")) { "Group them" } ", which reads the whole queue." }
         }
@@ -136,34 +163,38 @@ fn dead_letters_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Marku
     let dead =
         count.saturating_sub(groups.iter().filter(|group| group.queue.is_empty()).map(|group| group.count).sum());
     let all = html! { @if dead > 0 { (replay("Replay all", "small primary", dead, "where each died", json!({}))) } };
-    Ok((all, body))
+    (all, body)
 }
 
-pub fn delayed(call: &Call) -> Result<Page> {
-    let mut holders = Vec::new();
-    for vhost in call.vhosts()? {
-        let mut exchanges = call.admin.exchanges(&vhost);
-        exchanges
-            .retain(|one| one.spec.kind == ExchangeKind::Delayed && ["", &one.spec.name].contains(&&*call.names.name));
-        exchanges.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
-        let holder = |one: admin::ExchangeInfo| Holder {
-            vhost: vhost.name.to_string(),
-            name: one.spec.name,
-            count: one.delayed,
-        };
-        holders.extend(exchanges.into_iter().map(holder));
-    }
+pub async fn delayed(call: Call) -> Result<Page> {
+    let holders = call.read(delayed_exchanges).await?;
     let hint = "Declare an exchange of type x-delayed-message, and publish to it with an x-delay header.";
-    let body = cards(call, &holders, empty("No delayed exchanges", hint), exchange_anchor, delayed_in)?;
+    let body = cards(&call, &holders, empty("No delayed exchanges", hint), exchange_anchor, delayed_in).await?;
     let about = html! { "Held by their exchanges until they are due, and listed in the order of arrival." };
     Ok(Page { about, body, ..Page::titled("Delayed messages") })
 }
 
-fn delayed_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Markup)> {
+fn delayed_exchanges(call: &Call) -> Result<Vec<Holder>> {
+    let mut holders = Vec::new();
+    for vhost in call.vhosts()? {
+        for ExchangeInfo { spec, delayed, .. } in call.admin.exchanges(&vhost) {
+            if spec.kind == ExchangeKind::Delayed && given(&call.names.name).is_none_or(|name| name == spec.name) {
+                holders.push(Holder { vhost: vhost.name.to_string(), name: spec.name, count: delayed });
+            }
+        }
+    }
+    Ok(holders)
+}
+
+async fn delayed_in(call: Call, holder: Holder) -> Result<Contents> {
+    let gather = call.admin.list_delayed(&holder.vhost, &holder.name, Holder::sample(&call))?.gather();
+    call.with_messages(gather, move |call, found| draw_delayed(call, &holder, &found)).await
+}
+
+fn draw_delayed(call: &Call, holder: &Holder, found: &[Message]) -> Contents {
     let Holder { vhost, name, count } = holder;
-    let found = wait(call.admin.list_delayed(vhost, name, Holder::sample(call))?.gather())?;
     if found.is_empty() {
-        return Ok((html! {}, empty("Nothing is waiting", "Publish to this exchange with an x-delay header.")));
+        return (html! {}, empty("Nothing is waiting", "Publish to this exchange with an x-delay header."));
     }
     let cancel = |label: &str, warning: &str, query: &str| {
         html! {
@@ -196,9 +227,9 @@ fn delayed_in(call: &Call, holder: &Holder) -> admin::Result<(Markup, Markup)> {
         }
     };
     let body = html! {
-        (table(&["Due", "Routing key", "Message id", "Payload", ""], html! { @for message in &found { (row(message)) } }))
+        (table(&["Due", "Routing key", "Message id", "Payload", ""], html! { @for message in found { (row(message)) } }))
         (holder.footnote(call, found.len(), "/delayed"))
     };
     let warning = format!("{} of {name} will be dropped.", counted(*count, "delayed message"));
-    Ok((cancel("Cancel all", &warning, "all=true"), body))
+    (cancel("Cancel all", &warning, "all=true"), body)
 }

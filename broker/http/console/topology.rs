@@ -98,10 +98,7 @@ fn shortened(text: &str) -> String {
 fn caption(call: &Call, vhost: &VHost, node: &Destination) -> Option<String> {
     Some(match node {
         Destination::Exchange(name) => call.admin.exchange(vhost, name).ok()?.spec.kind.to_string(),
-        Destination::Queue(name) => {
-            let stats = call.admin.queue(vhost, name).ok()?.stats;
-            counted(stats.ready + stats.unacknowledged, "message")
-        }
+        Destination::Queue(name) => counted(call.admin.queue(vhost, name).ok()?.stats.messages(), "message"),
     })
 }
 

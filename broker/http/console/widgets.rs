@@ -6,8 +6,7 @@ use bytesize::ByteSize;
 use maud::{Markup, Render, html};
 use serde_json::Value;
 
-use crate::http::api::bindings::segment;
-use crate::http::api::exchanges;
+use crate::http::path::{exchange_name, segment};
 use crate::routing::Destination;
 
 /// A page's address. Empty values are left out.
@@ -20,10 +19,6 @@ pub fn link(path: &str, query: &[(&str, &str)]) -> String {
 /// A method and an address in the API, as the script takes them.
 pub fn request(method: &str, path: &[&str]) -> String {
     path.iter().fold(format!("{method} /api"), |request, name| format!("{request}/{}", segment(name)))
-}
-
-pub fn exchange_name(name: &str) -> &str {
-    if name.is_empty() { exchanges::DEFAULT } else { name }
 }
 
 pub fn address(vhost: &str, of: &Destination) -> String {
