@@ -218,7 +218,10 @@ fn rates_are_sampled_and_an_alarm_refuses_a_publish() {
         let rate = |path| get(&broker, path)["message_stats"]["publish_details"]["rate"].as_f64();
         (rate("queues/%2F/q") > Some(0.0) && rate("overview") > Some(0.0)).then_some(())
     });
+    let unfinished = [&basic("guest"), "Content-Length: 30000000"];
+    let half_sent = ask(&broker, "POST /api/exchanges/%2F/amq.default/publish", &unfinished, "");
     broker.ctl("set_vm_memory_high_watermark 0");
+    assert_eq!(answer(half_sent).status, 503);
     let body = message("q", "x", json!({})).to_string();
     let answer = send(&broker, "POST /api/exchanges/%2F//publish", &[&basic("guest")], &body);
     assert!(answer.status == 503 && answer.body.contains("memory alarm"), "{}", answer.body);

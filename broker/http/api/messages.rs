@@ -1,7 +1,11 @@
 //! Publishing, taking and looking at messages.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -17,6 +21,7 @@ use crate::queue::{Disposition, Requeue};
 
 const DEFAULT_COUNT: u64 = 10;
 const MAX_COUNT: u64 = 10_000;
+const ALARM_CHECK: Duration = Duration::from_millis(50);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -158,15 +163,29 @@ impl Form {
     }
 }
 
+/// A request that waited for the alarm to clear would hold its body in memory, and its caller in doubt.
+fn refuse_under_alarm(call: &Call) -> Result<()> {
+    let Some(alarm) = call.admin.node().resources.alarms().next() else { return Ok(()) };
+    let reason = format_args!("publishers are blocked by the {} alarm", alarm.resource());
+    Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason))
+}
+
+/// Gives up at an alarm, which bounds the memory that half-sent bodies take.
+async fn receive(call: &Call, payload: Payload) -> Result<Bytes> {
+    let mut arriving = pin!(payload.bytes(payload::LARGE));
+    loop {
+        match tokio::time::timeout(ALARM_CHECK, &mut arriving).await {
+            Ok(outcome) => return outcome,
+            Err(_) => refuse_under_alarm(call)?,
+        }
+    }
+}
+
 pub async fn publish(call: Call, payload: Payload) -> Reply {
-    let json = payload.bytes(payload::LARGE).await?;
+    let json = receive(&call, payload).await?;
     let (routing_key, properties, body) =
         call.with_messages(async { Ok(json) }, |_, json| parse_message(&json)).await??;
-    // A request that waited for the alarm to clear would hold its body in memory, and its caller in doubt.
-    if let Some(alarm) = call.admin.node().resources.alarms().next() {
-        let reason = format_args!("publishers are blocked by the {} alarm", alarm.resource());
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason));
-    }
+    refuse_under_alarm(&call)?;
     let headers = properties.headers.to_bytes();
     let (exchange, properties) = (exchange_meant(&call.names.name), properties.for_amqp(&headers));
     let message = Outgoing { exchange, routing_key: &routing_key, properties, bodies: &[body.into()] };
