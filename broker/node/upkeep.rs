@@ -18,7 +18,7 @@ const COMPACTED_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Upkeep {
-    /// Where compacted blocks used to be. The checkpoint on disk still names these.
+    /// Where compacted blocks and rewritten marks used to be. The checkpoint on disk still names these.
     vacated: Vec<Extent>,
     /// The segments that were mostly garbage at the last survey.
     sparse: HashSet<SegmentId>,
@@ -39,6 +39,7 @@ impl Upkeep {
         store.tidy(silence >= IDLE)?;
         if now >= self.next_survey {
             self.next_survey = now + SURVEY_INTERVAL;
+            self.store_marks(engine)?;
             self.compact(engine)?;
         }
         let due_at = if silence >= QUIET { store.sizes.checkpoint_interval / 32 } else { store.checkpoint_interval() };
@@ -50,6 +51,8 @@ impl Upkeep {
 
     /// Queues are imaged one at a time while the broker runs on. `meanwhile` is called between the steps.
     pub fn checkpoint(&mut self, engine: &Engine, mut meanwhile: impl FnMut()) -> io::Result<()> {
+        // A checkpoint that holds the marks itself is only larger.
+        _ = self.store_marks(engine);
         let mut checkpoint = engine.store().begin_checkpoint();
         let mut blocks_closed = 0;
         for queue in engine.all_backlogs().iter().filter(|queue| queue.is_stored()) {
@@ -60,6 +63,10 @@ impl Upkeep {
         engine.store().commit_checkpoint(&checkpoint, blocks_closed, meanwhile)?;
         self.vacated.clear();
         Ok(())
+    }
+
+    fn store_marks(&mut self, engine: &Engine) -> io::Result<()> {
+        engine.all_backlogs().iter().try_for_each(|queue| queue.store_marks(&mut self.vacated))
     }
 
     /// Empties the segments that were mostly garbage in two surveys running. One that a queue is draining is gone

@@ -40,7 +40,7 @@ totals! {
     live = |block| block.live.into();
     ready = |block| block.ready.into();
     /// Messages that wait for a retry.
-    waiting = |block| block.waiting().into();
+    waiting = |block| block.waiting.into();
     durable = |block| block.durable.into();
     live_bytes = |block| block.live_bytes.into();
     ready_bytes = |block| block.ready_bytes.into();
@@ -48,7 +48,9 @@ totals! {
     memory = |block| block.records().map_or(0, |records| records.footprint() as u64);
     /// The part of `memory` that is on disk as well.
     cached = |block| block.extent().and(block.records()).map_or(0, |records| records.footprint() as u64);
-    stored_blocks = |block| block.extent().is_some().into();
+    unsaved_marks = |block| block.unsaved_marks().len() as u64;
+    /// Blocks that have their messages or their marks on disk.
+    stored_blocks = |block| block.extent().or(block.stored_marks()).is_some().into();
 }
 
 /// What one block adds to the totals and indexes.

@@ -9,7 +9,7 @@ mod consumers;
 pub mod death;
 pub mod keys;
 mod memory;
-mod paging;
+mod reading;
 mod scan;
 mod scheduler;
 mod seen_keys;
@@ -17,6 +17,7 @@ pub mod settings;
 pub mod spec;
 mod state;
 mod stats;
+mod writing;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use self::consumers::{ConsumerId, ConsumerSpec, Recipient, SharedPrefetch};
 pub use self::memory::MessageMemory;
-pub use self::paging::Opened;
+pub use self::reading::Opened;
 pub use self::scan::{Page, Scan, Scanned};
 pub use self::scheduler::Scheduler;
 use self::settings::QueueSettings;

@@ -46,6 +46,8 @@ pub struct Stats {
     pub memory_bytes: u64,
     /// Whether any of its blocks is in a segment.
     pub on_disk: bool,
+    /// Delivery counts and retry waits that are only in memory.
+    pub unsaved_marks: u64,
     pub consumers: u64,
     pub counters: Counters,
 }

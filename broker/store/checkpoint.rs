@@ -11,7 +11,7 @@ use super::catalog::Catalog;
 use super::change::{BlockId, Mark, QueueId, SeenKey};
 use super::journal::Position;
 use super::segments::Place;
-use super::volume::{PREAMBLE_LEN, Volume, newer_format, preamble};
+use super::volume::{PREAMBLE_LEN, Volume, after_preamble, newer_format, preamble};
 use crate::clock::Micros;
 
 const NAME: &str = "checkpoint";
@@ -51,7 +51,21 @@ pub struct BlockImage {
     /// For each 64 messages, which are unsettled and which may have been delivered. Empty when all are
     /// unsettled and `redelivered` holds for each.
     pub words: Vec<(u64, u64)>,
+    /// These replace any of the same messages in `stored_marks`.
     pub marks: Vec<Mark>,
+    /// Those of all blocks follow the rest of the checkpoint, where format 1 ends.
+    #[serde(skip)]
+    pub stored_marks: Option<StoredMarks>,
+}
+
+/// Where a block's marks are, and as much of them as a start needs to know.
+#[derive(Serialize, Deserialize)]
+pub struct StoredMarks {
+    pub place: Place,
+    /// For each 64 messages, which wait for a retry. The others' waits are over, whatever their marks say.
+    pub waiting: Vec<u64>,
+    /// No less than the bodies of those. If it may be more, the block is due at once.
+    pub waiting_bytes: u32,
 }
 
 impl Checkpoint {
@@ -63,7 +77,9 @@ impl Checkpoint {
     /// Replaces the last checkpoint, and returns the bytes that it takes. The file holds two copies, each with a
     /// checksum, because nothing else could stand in for a damaged one.
     pub(super) fn write(&self, volume: &Volume) -> io::Result<u64> {
-        let payload = postcard::to_stdvec(self).expect("writing to memory cannot fail");
+        let blocks = self.queues.iter().flat_map(|queue| &queue.blocks);
+        let stored_marks: Vec<_> = blocks.map(|block| &block.stored_marks).collect();
+        let payload = postcard::to_stdvec(&(self, stored_marks)).expect("writing to memory cannot fail");
         let copy = [&preamble(MAGIC)[..], &crc32fast::hash(&payload).to_le_bytes(), &payload];
         let size = 2 * (PREAMBLE_LEN + 4 + payload.len()) as u64;
         let file = volume.spend(size, || {
@@ -96,7 +112,12 @@ impl Checkpoint {
     }
 
     fn decode(copy: &[u8]) -> Option<Self> {
-        let (checksum, payload) = copy.strip_prefix(&preamble(MAGIC))?.split_first_chunk()?;
-        (crc32fast::hash(payload).to_le_bytes() == *checksum).then(|| postcard::from_bytes(payload).ok())?
+        let (checksum, payload) = after_preamble(MAGIC, copy)?.split_first_chunk()?;
+        let payload = Some(payload).filter(|payload| crc32fast::hash(payload).to_le_bytes() == *checksum)?;
+        let (mut checkpoint, rest) = postcard::take_from_bytes::<Self>(payload).ok()?;
+        let stored_marks: Vec<_> = if rest.is_empty() { Vec::new() } else { postcard::from_bytes(rest).ok()? };
+        let blocks = checkpoint.queues.iter_mut().flat_map(|queue| &mut queue.blocks);
+        blocks.zip(stored_marks).for_each(|(block, stored_marks)| block.stored_marks = stored_marks);
+        Some(checkpoint)
     }
 }

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use self::catalog::Catalog;
 pub use self::catalog::{Definition, Edits};
 pub use self::change::{Arrival, BlockId, Change, Fate, Lasts, Mark, QueueChange, QueueId, Run, SeenKey};
-pub use self::checkpoint::{BlockImage, Checkpoint, QueueImage};
+pub use self::checkpoint::{BlockImage, Checkpoint, QueueImage, StoredMarks};
 pub use self::directory::{Directory, Loaded, Slot};
 use self::disk::Disk;
 pub use self::journal::{Journal, Position, SYNC_BUCKETS, SyncTimes};
@@ -54,11 +54,13 @@ pub struct Sizes {
     pub block: usize,
     /// The journal between two checkpoints, when they are cheap. Costly ones come up to four times as far apart.
     pub checkpoint_interval: u64,
+    /// A queue with more marks than this has them written to segments.
+    pub marks: u64,
 }
 
 impl Default for Sizes {
     fn default() -> Self {
-        Self { journal_file: 16 << 20, segment: 32 << 20, block: 256 << 10, checkpoint_interval: 32 << 20 }
+        Self { journal_file: 16 << 20, segment: 32 << 20, block: 256 << 10, checkpoint_interval: 32 << 20, marks: 4096 }
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::change::Mark;
 use super::directory::{Directory, Loaded, Slot};
 use super::disk::File;
 use super::journal::{Journal, Position};
@@ -22,6 +23,8 @@ const MAGIC: &[u8; 8] = b"LEVERETS";
 const MOST_OPEN_FOR_READING: usize = 128;
 /// A place that gives an I/O error this often in a row counts as damaged, so that its queue can move on.
 const MOST_FAILED_READS: u32 = 10;
+const BLOCK_LOST: &str = "a block is not delivered";
+const MARKS_LOST: &str = "a block's delivery counts start again, and its retries wait no longer";
 
 pub type SegmentId = u64;
 
@@ -173,21 +176,30 @@ impl Segments {
 
     pub fn write(&self, records: &Records, durable: bool) -> io::Result<Extent> {
         let directory = Directory::encode(records);
-        let directory_checksum = crc32fast::hash(&directory);
         let mut parts = vec![&directory[..], &records.packed[..]];
         parts.extend(records.large.iter().map(|(_, body)| &body[..]));
-        let len = (directory.len() + records.size()) as u32;
+        self.write_parts(&parts, durable)
+    }
 
+    /// Marks are stored as a directory with nothing after it.
+    pub fn write_marks(&self, marks: &[Mark], durable: bool) -> io::Result<Extent> {
+        self.write_parts(&[&postcard::to_stdvec(marks).expect("writing to memory cannot fail")], durable)
+    }
+
+    /// The first of `parts` is the directory.
+    fn write_parts(&self, parts: &[&[u8]], durable: bool) -> io::Result<Extent> {
+        let (directory_len, directory_checksum) = (parts[0].len() as u32, crc32fast::hash(parts[0]));
+        let len = parts.iter().map(|part| part.len() as u32).sum::<u32>();
         let mut writing = self.writing.lock();
         let (segment, file) = self.active(&mut writing, durable)?;
         let offset = segment.size.load(Relaxed);
-        self.volume.spend(len.into(), || file.write_at(&parts, offset.into()))?;
+        self.volume.spend(len.into(), || file.write_at(parts, offset.into()))?;
         segment.size.store(offset + len, Relaxed);
         self.bytes_on_disk.fetch_add(len.into(), Relaxed);
         if durable && writing.unsynced.last().is_none_or(|(last, _)| last.as_ptr() != Arc::as_ptr(&segment)) {
             writing.unsynced.push((Arc::downgrade(&segment), file));
         }
-        Ok(Extent { segment, offset, len, directory_len: directory.len() as u32, directory_checksum })
+        Ok(Extent { segment, offset, len, directory_len, directory_checksum })
     }
 
     fn active(&self, writing: &mut Writing, durable: bool) -> io::Result<Active> {
@@ -244,18 +256,32 @@ impl Segments {
     }
 
     pub fn read_directory(&self, extent: &Extent) -> Result<Directory, ReadError> {
+        self.read_head(extent, BLOCK_LOST).map(Directory::new)
+    }
+
+    /// Damaged marks are reported, and read as none.
+    pub fn read_marks(&self, extent: &Extent) -> io::Result<Vec<Mark>> {
+        match self.read_head(extent, MARKS_LOST) {
+            Ok(bytes) => postcard::from_bytes(&bytes).map_err(io::Error::other),
+            Err(ReadError::Damaged) => Ok(Vec::new()),
+            Err(ReadError::Io(error)) => Err(error),
+        }
+    }
+
+    fn read_head(&self, extent: &Extent, loss: &str) -> Result<Vec<u8>, ReadError> {
         let mut bytes = vec![0; extent.directory_len as usize];
-        self.reading(extent, |file| file.read_at(&mut bytes, extent.offset.into()))?;
+        self.reading(extent, loss, |file| file.read_at(&mut bytes, extent.offset.into()))?;
         let whole = crc32fast::hash(&bytes) == extent.directory_checksum;
-        whole.then(|| Directory::new(bytes)).ok_or_else(|| self.damaged(extent, "a block is"))
+        whole.then_some(bytes).ok_or_else(|| self.damaged(extent, loss))
     }
 
     pub fn read(&self, extent: &Extent, slots: &[Slot]) -> Result<Loaded, ReadError> {
         let start = u64::from(extent.offset + extent.directory_len);
-        let loaded = self.reading(extent, |file| Loaded::read(slots, |buffer, at| file.read_at(buffer, start + at)))?;
+        let loaded = self
+            .reading(extent, BLOCK_LOST, |file| Loaded::read(slots, |buffer, at| file.read_at(buffer, start + at)))?;
         if !loaded.damaged.is_empty()
             && let error @ ReadError::Io(_) =
-                self.damaged(extent, &format!("{} of a block's messages are", loaded.damaged.len()))
+                self.damaged(extent, &format!("{} of a block's messages are not delivered", loaded.damaged.len()))
         {
             return Err(error);
         }
@@ -263,7 +289,12 @@ impl Segments {
         Ok(loaded)
     }
 
-    fn reading<T>(&self, extent: &Extent, read: impl FnOnce(&dyn File) -> io::Result<T>) -> Result<T, ReadError> {
+    fn reading<T>(
+        &self,
+        extent: &Extent,
+        loss: &str,
+        read: impl FnOnce(&dyn File) -> io::Result<T>,
+    ) -> Result<T, ReadError> {
         self.reader(extent.segment.id).and_then(|file| read(&*file)).map_err(|error| {
             let gone = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof);
             let keeps_failing = error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) && {
@@ -273,7 +304,7 @@ impl Segments {
                 *failures >= MOST_FAILED_READS
             };
             match gone || keeps_failing {
-                true => self.damaged(extent, &format!("{error}, so a block is")),
+                true => self.damaged(extent, &format!("{error}, so {loss}")),
                 false => error.into(),
             }
         })
@@ -293,7 +324,7 @@ impl Segments {
         Ok(file)
     }
 
-    fn damaged(&self, extent: &Extent, what: &str) -> ReadError {
+    fn damaged(&self, extent: &Extent, loss: &str) -> ReadError {
         let name = name(extent.segment.id);
         if extent.segment.durable && extent.offset >= extent.segment.synced.load(Relaxed) {
             // No checkpoint relies on this block yet, so a restart finds a good copy and nothing need be given up.
@@ -301,7 +332,7 @@ impl Segments {
             self.volume.fail(cause.clone());
             return io::Error::other(cause).into();
         }
-        self.volume.set_aside(&name, &name, extent.offset.into(), &format!("{what} not delivered"));
+        self.volume.set_aside(&name, &name, extent.offset.into(), loss);
         ReadError::Damaged
     }
 

@@ -11,7 +11,7 @@ use super::OpenError;
 use super::disk::{Disk, File};
 
 /// The version of every file that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// Every file starts with eight bytes that name its kind, and the format version.
 pub const PREAMBLE_LEN: usize = 12;
@@ -23,9 +23,20 @@ pub fn preamble(magic: &[u8; 8]) -> [u8; PREAMBLE_LEN] {
     bytes
 }
 
+fn split_preamble<'a>(magic: &[u8; 8], bytes: &'a [u8]) -> Option<(u32, &'a [u8])> {
+    let (version, rest) = bytes.strip_prefix(magic)?.split_first_chunk()?;
+    Some((u32::from_le_bytes(*version), rest))
+}
+
+/// The rest of a file, if it is of a version that this release reads.
+pub fn after_preamble<'a>(magic: &[u8; 8], bytes: &'a [u8]) -> Option<&'a [u8]> {
+    let (version, rest) = split_preamble(magic, bytes)?;
+    (1..=FORMAT_VERSION).contains(&version).then_some(rest)
+}
+
 /// The error for a file, otherwise unreadable, whose preamble says that a later release wrote it.
 pub fn newer_format(name: &str, magic: &[u8; 8], bytes: &[u8]) -> Option<OpenError> {
-    let version = u32::from_le_bytes(*bytes.strip_prefix(magic)?.first_chunk()?);
+    let (version, _) = split_preamble(magic, bytes)?;
     (version > FORMAT_VERSION).then(|| OpenError::NewerFormat { file: name.to_owned(), version })
 }
 

@@ -1,5 +1,6 @@
 //! Data folders written by releases, which every later one must open whole. They are never made again.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use lapin::types::AMQPValue;
@@ -52,4 +53,24 @@ async fn format_1_opens_whole() {
     let twice_requeued = client.take("counted").await;
     let headers = twice_requeued.properties.headers().as_ref().unwrap().inner();
     assert_eq!(headers.get("x-delivery-count"), Some(&AMQPValue::LongLongInt(2)));
+}
+
+/// What format 2 added, once before a checkpoint and once after: marks in a segment, and a queue that is draining.
+#[tokio::test]
+async fn format_2_opens_whole() {
+    let mut broker = open("format-2");
+    broker.ctl("add_user guest guest");
+    broker.ctl("set_permissions guest .* .* .*");
+    let dead = broker.ctl("consume dead --count 2");
+    assert_eq!(BTreeSet::from_iter(dead.lines()), ["checkpointed", "journalled"].into());
+    broker.restart();
+    let queues = broker.ctl("-s list_queues name messages_ready messages_delayed");
+    assert_eq!(queues, "counted\t1\t0\ndead\t0\t0\nwaiting\t1\t2\n");
+
+    let client = broker.client().await;
+    assert_eq!(client.drain("waiting").await, ["c"]);
+    let twice_requeued = client.take("counted").await;
+    let headers = twice_requeued.properties.headers().as_ref().unwrap().inner();
+    assert_eq!(headers.get("x-delivery-count"), Some(&AMQPValue::LongLongInt(2)));
+    assert!(!broker.log().contains("damaged"));
 }

@@ -69,11 +69,11 @@ fn files_of_a_newer_format_are_refused_and_left_alone() {
     for (name, second_copy) in [("checkpoint", None), ("journal-0", Some(2048))] {
         let disk = half_checkpointed();
         disk.tamper(name, |bytes| {
-            [0, second_copy.unwrap_or(bytes.len() / 2)].into_iter().for_each(|copy| bytes[copy + 8] = 2)
+            [0, second_copy.unwrap_or(bytes.len() / 2)].into_iter().for_each(|copy| bytes[copy + 8] = 99)
         });
         let before = disk.files();
         assert!(
-            matches!(Rig::open(&disk, ROOMY, START), Err(OpenError::NewerFormat { file, version: 2 }) if file == name)
+            matches!(Rig::open(&disk, ROOMY, START), Err(OpenError::NewerFormat { file, version: 99 }) if file == name)
         );
         assert_eq!(disk.files(), before);
     }

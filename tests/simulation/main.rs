@@ -8,6 +8,7 @@ mod deletion;
 mod disk;
 mod fan_out;
 mod model;
+mod retries;
 mod rig;
 mod world;
 

@@ -18,7 +18,8 @@ use crate::model::{DELIVERY_LIMIT, KEY_TTL, RETRY_WAIT};
 pub const START: Micros = 1_700_000_000_000_000;
 
 /// So small that a few hundred messages fill, reuse and compact files.
-pub const SIZES: Sizes = Sizes { journal_file: 16 << 10, segment: 8 << 10, block: 400, checkpoint_interval: 24 << 10 };
+pub const SIZES: Sizes =
+    Sizes { journal_file: 16 << 10, segment: 8 << 10, block: 400, checkpoint_interval: 24 << 10, marks: 0 };
 
 pub struct Rig {
     pub engine: Engine,

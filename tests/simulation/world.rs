@@ -30,7 +30,8 @@ struct World {
 pub fn run(seed: u64, dropped_sync: Option<&'static str>) {
     fastrand::seed(seed);
     let (mut random, disk) = (Rng::with_seed(seed), FakeDisk::seeded(seed));
-    let sizes = Sizes { block: random.choice([100, 400, 6000]).unwrap(), ..SIZES };
+    let (block, marks) = (random.choice([100, 400, 6000]).unwrap(), random.choice([0, 0, 10]).unwrap());
+    let sizes = Sizes { block, marks, ..SIZES };
     let rig = Rig::open(&disk, sizes, START).unwrap();
     rig.provision();
     disk.faults(|faults| faults.dropped_sync = dropped_sync);
@@ -165,7 +166,7 @@ impl World {
         assert_eq!(self.rig.queue("temporary").is_some(), model.has_temporary());
         let mut found: BTreeSet<_> = self.clients.held.iter().map(|held| (family(held.queue), held.id)).collect();
         for (name, queue) in QUEUES.into_iter().filter_map(|name| Some((name, self.rig.queue(name)?))) {
-            let mut order = Vec::new();
+            let (mut order, mut ready_bytes) = (Vec::new(), 0);
             for page in queue.scan().map(Result::unwrap) {
                 for scanned in page.messages() {
                     let id = id_of(&scanned.message);
@@ -174,9 +175,11 @@ impl World {
                     assert!(found.insert((family(name), id)), "{id} is in two places");
                     assert!(scanned.deadline > now, "{name} has kept {id} past its deadline");
                     assert_eq!(scanned.message.body.bytes().len(), copy.size);
+                    ready_bytes += copy.size as u64;
                     order.push((Reverse(if name == "ranked" { copy.priority } else { 0 }), id));
                 }
             }
+            assert_eq!(queue.stats().ready_bytes, ready_bytes, "ready bytes in {name}");
             assert!(FLOW.contains(&name) || order.is_sorted(), "{name} is out of order: {order:?}");
         }
         let lost: Vec<_> = model.copies.iter().filter(|(key, copy)| copy.is_alive() && !found.contains(key)).collect();

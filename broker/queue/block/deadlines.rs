@@ -1,10 +1,10 @@
-//! A block's deadlines and retry waits, in memory or on disk.
+//! A block's deadlines, in memory or on disk.
 
 use std::sync::Arc;
 
 use super::{Block, MOST_MESSAGES};
 use crate::clock::{Micros, NEVER};
-use crate::store::{BlockId, Directory, Fate, Mark, Part, Records, Run, Slot};
+use crate::store::{BlockId, Directory, Fate, Part, Records, Run, Slot};
 
 /// How many deadlines ahead a block on disk looks, when its directory is read.
 const LOOK_AHEAD: usize = 32;
@@ -15,26 +15,6 @@ impl Block {
             // Without the records, have the block swept now, which finds its next deadline.
             let soonest = |records: &Arc<Records>| run.indexes().map(|index| records.entries()[index].deadline).min();
             self.due = self.due.min(self.records.as_ref().map_or(Some(0), soonest).unwrap_or(NEVER));
-        }
-    }
-
-    /// Has a taken message, whose mark says so, wait until `retry_at`.
-    pub fn hold(&mut self, run: Run, retry_at: Micros) {
-        self.detail().waiting += 1;
-        self.due = self.due.min(retry_at);
-        self.watch_deadlines(run);
-    }
-
-    /// Makes ready each waiting message whose mark `is_over`.
-    pub(super) fn wake(&mut self, block: BlockId, is_over: impl Fn(&Self, usize, Micros) -> bool) {
-        for at in 0..if self.waiting() > 0 { self.marks().len() } else { 0 } {
-            let Mark { index, fate, .. } = self.marks()[at];
-            if matches!(fate, Fate::RetryAt(time) if is_over(self, index.into(), time)) {
-                let detail = self.detail();
-                detail.marks[at].fate = Fate::Requeued;
-                detail.waiting -= 1;
-                self.restore(Run::single(block, index.into()), true);
-            }
         }
     }
 
@@ -93,7 +73,7 @@ impl Block {
     }
 
     /// Ends the retry waits that are over, and takes the messages whose deadline is not after `horizon`, which must
-    /// be before [`Block::known_until`].
+    /// be before [`Block::known_until`]. Its marks must all be in memory.
     pub fn sweep(&mut self, block: BlockId, horizon: Micros, expired: &mut Vec<(Micros, BlockId, u16)>) {
         self.wake(block, |this, index, retry_at| retry_at.min(this.deadline(index)) <= horizon);
         let still_waiting = self.marks().iter().filter_map(|mark| match mark.fate {

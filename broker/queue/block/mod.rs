@@ -4,13 +4,16 @@
 //! consumer, or by a move to another queue. A block that nobody has touched needs no bitmaps.
 
 mod deadlines;
+mod marks;
 mod stored;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::marks::Marks;
+pub use self::marks::ReadMarks;
 use crate::clock::{Micros, NEVER};
-use crate::store::{Arrival, BlockId, Entry, Extent, Fate, Mark, Records, Run, Slot};
+use crate::store::{Arrival, BlockId, Entry, Extent, Records, Run, Slot};
 
 pub const MOST_MESSAGES: usize = 1024;
 
@@ -19,6 +22,7 @@ pub const MOST_MESSAGES: usize = 1024;
 pub struct Word {
     pub live: u64,
     pub ready: u64,
+    pub waiting: u64,
     /// Those that must survive a restart.
     pub durable: u64,
     pub redelivered: u64,
@@ -27,11 +31,9 @@ pub struct Word {
 #[derive(Default)]
 struct Detail {
     words: Vec<Word>,
-    /// By ascending index.
-    marks: Vec<Mark>,
+    marks: Marks,
     /// Body lengths, kept while messages are taken from a block that is not in memory.
     sizes: Vec<u32>,
-    waiting: u16,
     /// By ascending index, where to read each live message whose deadline is before `slots_until`. With these a
     /// block on disk meets its next few deadlines without its directory being read again.
     slots: Vec<Slot>,
@@ -57,6 +59,7 @@ pub struct Block {
     len: u16,
     pub live: u16,
     pub ready: u16,
+    pub waiting: u16,
     pub durable: u16,
     all_redelivered: bool,
     has_deadlines: bool,
@@ -106,16 +109,8 @@ impl Block {
         self.records.clone().map_or_else(stored, Contents::Resident)
     }
 
-    pub fn waiting(&self) -> u16 {
-        self.detail.as_ref().map_or(0, |detail| detail.waiting)
-    }
-
     pub fn taken(&self) -> u16 {
-        self.live - self.ready - self.waiting()
-    }
-
-    pub fn marks(&self) -> &[Mark] {
-        self.detail.as_ref().map_or(&[], |detail| &detail.marks)
+        self.live - self.ready - self.waiting
     }
 
     #[inline]
@@ -125,7 +120,7 @@ impl Block {
             Some(detail) => detail.words.get(usize::from(word)).copied().unwrap_or_default(),
             None => {
                 let all = bits(word.into(), &(0..self.len()));
-                Word { live: all, ready: all, durable: all & all_if(self.durable > 0), redelivered: 0 }
+                Word { live: all, ready: all, durable: all & all_if(self.durable > 0), ..Word::default() }
             }
         };
         Word { redelivered: state.redelivered | all_if(self.all_redelivered), ..state }
@@ -171,6 +166,11 @@ impl Block {
                     .sum()
             }
         }
+    }
+
+    /// [`Block::bytes_of`] all that `pick` selects.
+    fn bytes_where(&self, pick: impl Fn(Word) -> u64) -> u32 {
+        self.runs(0, pick).map(|run| self.bytes_of(run)).sum()
     }
 
     /// Adds messages at `arrival.index`. Replay may skip indexes, which transient messages had.
@@ -219,28 +219,17 @@ impl Block {
         self.ready_bytes = self.ready_bytes.saturating_sub(self.bytes_of(run));
     }
 
-    /// Makes taken messages ready again.
+    /// Makes taken or waiting messages ready again.
     pub fn restore(&mut self, run: Run, redelivered: bool) {
         let word = self.word_mut(run);
         let run = run.with_mask(run.mask & word.live & !word.ready);
-        word.ready |= run.mask;
+        let woken = word.waiting & run.mask;
+        (word.ready, word.waiting) = (word.ready | run.mask, word.waiting & !woken);
         word.redelivered |= if redelivered { run.mask } else { 0 };
+        self.waiting -= woken.count_ones() as u16;
         self.ready += run.count() as u16;
         self.ready_bytes += self.bytes_of(run);
         self.watch_deadlines(run);
-    }
-
-    pub fn mark(&self, index: usize) -> Option<&Mark> {
-        self.marks().binary_search_by_key(&index, |mark| mark.index.into()).ok().map(|at| &self.marks()[at])
-    }
-
-    /// Notes what is known of a message, and changes nothing else.
-    pub fn set_mark(&mut self, mark: Mark) {
-        let marks = &mut self.detail().marks;
-        match marks.binary_search_by_key(&mark.index, |mark| mark.index) {
-            Ok(at) => marks[at] = mark,
-            Err(at) => marks.insert(at, mark),
-        }
     }
 
     /// Must come before messages are taken from a block that may not be in memory.
@@ -263,8 +252,12 @@ impl Block {
         Settled { run: run.with_mask(run.mask & word.durable), body_bytes: durable_bytes }
     }
 
-    /// Repeats a settlement from the journal, during which every live message is ready and durable.
+    /// Repeats a settlement from the journal, during which every live message is durable and none is taken.
     pub fn replay(&mut self, settled: Settled) {
+        if self.word(settled.run.word).waiting & settled.run.mask != 0 {
+            // That leaves the ready bytes too few, until a sweep reads the marks.
+            self.due = 0;
+        }
         self.remove(
             settled.run.with_mask(settled.run.mask & self.word(settled.run.word).live),
             [settled.body_bytes; 3],
@@ -281,28 +274,23 @@ impl Block {
         }
         let word = self.word_mut(run);
         let before = *word;
-        (word.live, word.ready, word.durable) =
-            (word.live & !run.mask, word.ready & !run.mask, word.durable & !run.mask);
+        [&mut word.live, &mut word.ready, &mut word.waiting, &mut word.durable]
+            .into_iter()
+            .for_each(|bits| *bits &= !run.mask);
         self.live -= run.count() as u16;
         self.ready -= (before.ready & run.mask).count_ones() as u16;
         self.durable -= (before.durable & run.mask).count_ones() as u16;
-        let Detail { marks, waiting, .. } = self.detail();
-        let in_word = |word: u8| marks.partition_point(|mark| mark.index < u16::from(word) * 64);
-        for mark in
-            marks.extract_if(in_word(run.word)..in_word(run.word + 1), |mark| run.mask >> (mark.index % 64) & 1 == 1)
-        {
-            *waiting -= u16::from(matches!(mark.fate, Fate::RetryAt(_)) && before.ready >> (mark.index % 64) & 1 == 0);
-        }
+        self.waiting -= (before.waiting & run.mask).count_ones() as u16;
+        self.remove_marks(run);
     }
 
     /// Settles all that is not taken, without reading the block.
     pub fn purge(&mut self, block: BlockId, mut report: impl FnMut(Settled)) {
-        self.wake(block, |_, _, _| true);
-        let kept: u32 = self.runs(block, |word| word.durable & !word.ready).map(|run| self.bytes_of(run)).sum();
+        let taken = |word: Word| word.live & !word.ready & !word.waiting;
         // The lengths of single messages may be unknown, so the first durable run answers for all.
-        let mut durable_bytes = self.durable_bytes.saturating_sub(kept);
-        self.live_bytes = self.live_bytes.saturating_sub(std::mem::take(&mut self.ready_bytes));
-        for run in self.runs(block, |word| word.ready).collect::<Vec<_>>() {
+        let mut durable_bytes = self.durable_bytes.saturating_sub(self.bytes_where(|word| taken(word) & word.durable));
+        (self.live_bytes, self.ready_bytes) = (self.bytes_where(taken), 0);
+        for run in self.runs(block, |word| word.ready | word.waiting).collect::<Vec<_>>() {
             let durable = run.with_mask(run.mask & self.word(run.word).durable);
             let body_bytes = if durable.mask == 0 { 0 } else { std::mem::take(&mut durable_bytes) };
             self.remove(run, [0, 0, body_bytes]);
@@ -313,9 +301,10 @@ impl Block {
     /// Drops what the block no longer needs to know.
     #[inline]
     pub fn tidy(&mut self) {
-        if self.ready == 0 && self.waiting() == 0 {
+        if self.ready == 0 && self.waiting == 0 {
             self.due = NEVER;
         }
+        self.shed_marks();
         let needs_sizes = self.records.is_none() && self.taken() > 0;
         if let Some(detail) = self.detail.as_mut().filter(|detail| !needs_sizes && !detail.sizes.is_empty()) {
             detail.sizes = Vec::new();

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Block, Detail, Word};
+use super::{Block, Detail, ReadMarks, Word};
 use crate::clock::NEVER;
-use crate::store::{BlockId, BlockImage, Extent, Mark, Place, Records};
+use crate::store::{BlockId, BlockImage, Extent, Mark, Place, Records, Segments};
 
 /// Roughly what a message takes on disk besides its body.
 const OVERHEAD_BYTES: u32 = 64;
@@ -38,9 +38,12 @@ impl Block {
         before
     }
 
-    pub fn load(&mut self, records: Arc<Records>) {
-        self.records = Some(records);
-        self.just_loaded = true;
+    /// Does nothing if `marks` are out of date.
+    pub fn load(&mut self, records: Arc<Records>, marks: Option<ReadMarks>) {
+        if self.learn_marks(marks) {
+            self.records = Some(records);
+            self.just_loaded = true;
+        }
     }
 
     /// Lets go of the records, if they are on disk.
@@ -52,31 +55,37 @@ impl Block {
         Some(records)
     }
 
-    /// The block as a restart must find it: its durable messages, all ready. `place` is blank until it is stored.
+    /// The block as a restart must find it: its durable messages, none taken. `place` is blank until it is stored.
     pub fn image(&self, id: BlockId) -> BlockImage {
         let word = |n| self.word(n);
         let words = (0..self.word_count()).map(word).map(|word| (word.durable, word.redelivered | !word.ready));
         let is_durable = |mark: &&Mark| word((mark.index / 64) as u8).durable >> (mark.index % 64) & 1 == 1;
+        let stored_marks = self.image_of_stored_marks();
+        // A sweep finds the deadlines of those that were taken, and the bytes of those that wait.
+        let needs_sweep = (self.has_deadlines && self.taken() > 0)
+            || (stored_marks.is_some() && (self.taken() > 0 || self.durable < self.live));
         BlockImage {
             id,
             place: self.extent.as_ref().map_or_else(Place::default, Extent::place),
             len: self.len,
             body_bytes: self.durable_bytes,
             born: self.born,
-            due: if self.has_deadlines && self.taken() > 0 { 0 } else { self.due },
+            due: if needs_sweep { 0 } else { self.due },
             redelivered: self.all_redelivered,
             words: if self.detail.is_some() { words.collect() } else { Vec::new() },
-            marks: self.marks().iter().filter(is_durable).copied().collect(),
+            marks: self.unsaved_marks().iter().filter(is_durable).copied().collect(),
+            stored_marks,
         }
     }
 
-    pub fn from_image(image: BlockImage, extent: Extent) -> Self {
-        let word = |&(live, redelivered): &(u64, u64)| Word { live, ready: live, durable: live, redelivered };
+    pub fn from_image(image: BlockImage, segments: &Segments) -> Self {
+        let word =
+            |&(live, redelivered): &(u64, u64)| Word { live, ready: live, waiting: 0, durable: live, redelivered };
         let words: Vec<_> = image.words.iter().map(word).collect();
         let live =
             if words.is_empty() { image.len } else { words.iter().map(|word| word.live.count_ones() as u16).sum() };
         let mut block = Self {
-            detail: (!words.is_empty()).then(|| Box::new(Detail { words, marks: image.marks, ..Detail::default() })),
+            detail: (!words.is_empty()).then(|| Box::new(Detail { words, ..Detail::default() })),
             due: image.due,
             born: image.born,
             live_bytes: image.body_bytes,
@@ -90,7 +99,11 @@ impl Block {
             has_deadlines: image.due != NEVER,
             ..Self::default()
         };
-        block.set_extent(extent);
+        block.set_extent(segments.claim(image.place));
+        if let Some(stored) = &image.stored_marks {
+            block.restore_stored_marks(stored, segments.claim(stored.place));
+        }
+        image.marks.into_iter().for_each(|mark| block.replay_mark(mark));
         if live < image.len {
             block.stored_weight = image.place.len;
         }

@@ -6,7 +6,7 @@
 
 use super::State;
 use crate::clock::{Micros, NEVER};
-use crate::queue::block::{Block, Contents};
+use crate::queue::block::{Block, Contents, ReadMarks};
 use crate::queue::death::DeathReason;
 use crate::store::{BlockId, Directory, Extent, Part, Place, Run, Slot};
 
@@ -22,10 +22,19 @@ const MOST_LATENESS: Micros = 50_000;
 /// How long before their deadlines messages are asked of the disk, which may be slow to find so many at random.
 const FETCH_AHEAD: Micros = 5_000_000;
 
-/// Blocks to look at, with the extents of those whose directories that takes.
-pub type Chosen = Vec<(BlockId, Option<Extent>)>;
-/// The same blocks, with those directories and where they were read.
-pub type Prepared = Vec<(BlockId, Option<(Place, Directory)>)>;
+/// A block to look at, and what must be read for that.
+pub struct Chosen {
+    pub id: BlockId,
+    pub directory: Option<Extent>,
+    pub marks: Option<Extent>,
+}
+
+/// The same block, with what was read and from where.
+pub struct Prepared {
+    pub id: BlockId,
+    pub directory: Option<(Place, Directory)>,
+    pub marks: Option<ReadMarks>,
+}
 
 /// Taken messages to be dead-lettered or released.
 pub struct Departure {
@@ -78,25 +87,26 @@ impl State {
 
     /// Sweeps one block, if that takes no reading.
     pub(super) fn sweep_resident(&mut self, id: BlockId, horizon: Micros) -> bool {
-        self.sweep(horizon, vec![(id, None)]) > 0
+        self.sweep(horizon, vec![Prepared { id, directory: None, marks: None }]) > 0
     }
 
-    fn choose(&self, ids: Vec<BlockId>, horizon: Micros) -> Chosen {
-        let unknown = |id| self.backlog.get(id).filter(|block| block.known_until() <= horizon)?.extent().cloned();
-        ids.into_iter().map(|id| (id, unknown(id))).collect()
+    fn choose(&self, id: BlockId, horizon: Micros) -> Chosen {
+        let block = self.backlog.get(id);
+        let directory = block.filter(|block| block.known_until() <= horizon).and_then(Block::extent).cloned();
+        Chosen { id, directory, marks: block.and_then(Block::missing_marks).cloned() }
     }
 
     /// The next blocks whose deadlines are near, and how far ahead to fetch for them.
-    pub(in crate::queue) fn near_blocks(&self) -> (Micros, Chosen) {
+    pub(in crate::queue) fn near_blocks(&self) -> (Micros, Vec<Chosen>) {
         let horizon = self.now + FETCH_AHEAD;
         let near = self.backlog.to_fetch().take_while(|(deadline, _)| *deadline <= horizon);
-        (horizon, self.choose(near.take(BLOCKS_AT_ONCE).map(|(_, id)| id).collect(), horizon))
+        (horizon, near.take(BLOCKS_AT_ONCE).map(|(_, id)| Chosen { marks: None, ..self.choose(id, horizon) }).collect())
     }
 
     /// What to ask of the disk for these blocks. Messages that will only be dropped are never read.
-    pub(in crate::queue) fn plan_fetches(&mut self, horizon: Micros, blocks: Prepared) -> Vec<(Extent, Part)> {
+    pub(in crate::queue) fn plan_fetches(&mut self, horizon: Micros, blocks: Vec<Prepared>) -> Vec<(Extent, Part)> {
         let are_read = self.settings.dead_letter.is_some() || self.holds_delayed;
-        let plan = |(id, directory)| {
+        let plan = |Prepared { id, directory, .. }| {
             self.backlog.edit(id, |block| {
                 let part = block.plan_fetch(current(block, directory).as_ref(), horizon, horizon + FETCH_AHEAD);
                 block.extent().cloned().zip(part)
@@ -107,21 +117,21 @@ impl State {
 
     /// The next blocks to sweep, and the horizon to sweep them to. That stops at the first block left out, so that
     /// messages leave in the order of their deadlines.
-    pub(in crate::queue) fn due_blocks(&self) -> (Micros, Chosen) {
+    pub(in crate::queue) fn due_blocks(&self) -> (Micros, Vec<Chosen>) {
         let is_due = |(due, _): &(Micros, BlockId)| *due <= self.now && self.departing_count < MOST_DEPARTING;
         let mut due = self.backlog.by_due().take_while(is_due);
-        let ids = due.by_ref().take(BLOCKS_AT_ONCE).map(|(_, id)| id).collect();
+        let ids: Vec<_> = due.by_ref().take(BLOCKS_AT_ONCE).map(|(_, id)| id).collect();
         let horizon = due.next().map_or(self.now, |(due, _)| due);
-        (horizon, self.choose(ids, horizon))
+        (horizon, ids.into_iter().map(|id| self.choose(id, horizon)).collect())
     }
 
     /// Returns how many of the blocks it could sweep.
-    pub(in crate::queue) fn sweep(&mut self, horizon: Micros, blocks: Prepared) -> usize {
+    pub(in crate::queue) fn sweep(&mut self, horizon: Micros, blocks: Vec<Prepared>) -> usize {
         let (mut expired, mut swept) = (Vec::new(), 0);
-        for (id, directory) in blocks {
+        for Prepared { id, directory, marks } in blocks {
             self.backlog.edit(id, |block| {
                 current(block, directory).into_iter().for_each(|directory| block.look_ahead(&directory, horizon));
-                if horizon < block.known_until() {
+                if block.learn_marks(marks) && horizon < block.known_until() {
                     block.sweep(id, horizon, &mut expired);
                     swept += 1;
                 }
@@ -195,8 +205,14 @@ impl State {
         let fetch = self.backlog.to_fetch().next().map_or(NEVER, |(deadline, _)| deadline.saturating_sub(FETCH_AHEAD));
         let due = if self.departing_count < MOST_DEPARTING { self.backlog.next_due() } else { NEVER };
         match due.min(fetch) {
-            // Its time stands still, so that will never come.
-            next if next > self.now && self.is_deleted() => NEVER,
+            // Its time stands still, so what is not due never will be.
+            next if self.is_deleted() => {
+                if next <= self.now {
+                    0
+                } else {
+                    NEVER
+                }
+            }
             next => next,
         }
     }

@@ -37,7 +37,7 @@ impl State {
     pub(in crate::queue) fn ends_at(&self) -> Micros {
         match (self.life, self.settings.expires) {
             (Life::Open, Some(span)) if self.consumers.is_empty() => self.last_used.saturating_add(micros(span)),
-            (Life::Draining { since }, _) if !self.owes_dead_letters() => since,
+            (Life::Draining { .. }, _) if !self.owes_dead_letters() => 0,
             _ => NEVER,
         }
     }

@@ -132,6 +132,7 @@ impl State {
             ready_bytes: totals.ready_bytes,
             memory_bytes: totals.memory,
             on_disk: totals.stored_blocks > 0,
+            unsaved_marks: totals.unsaved_marks,
             consumers: self.consumers.len() as u64,
             counters: self.counters,
         }

@@ -38,12 +38,13 @@ impl State {
         !self.wanted.is_empty()
     }
 
-    /// The next block to read. It stays wanted until it is in memory or gone.
-    pub(in crate::queue) fn next_wanted(&mut self) -> Option<(BlockId, Extent)> {
+    /// The next block to read, and its stored marks. It stays wanted until it is in memory or gone.
+    pub(in crate::queue) fn next_wanted(&mut self) -> Option<(BlockId, Extent, Option<Extent>)> {
         let on_disk = |id| self.backlog.get(id).filter(|block| block.records().is_none())?.extent();
         let before = self.wanted.len();
         self.wanted.retain(|id| on_disk(*id).is_some());
-        let next = self.wanted.first().and_then(|id| Some((*id, on_disk(*id)?.clone())));
+        let marks = |id| self.backlog.get(id)?.stored_marks().cloned();
+        let next = self.wanted.first().and_then(|&id| Some((id, on_disk(id)?.clone(), marks(id))));
         if self.wanted.len() < before {
             self.consumers.iter_mut().for_each(|consumer| consumer.notify());
             self.load_waiters.drain(..).for_each(|waiter| waiter.wake());

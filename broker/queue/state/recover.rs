@@ -25,8 +25,7 @@ impl Recovery for Recovered {
     fn restore(&mut self, image: QueueImage, segments: &Segments) {
         let mut state = State { blocks_made: image.blocks_made, ..State::default() };
         for block in image.blocks {
-            let extent = segments.claim(block.place);
-            state.backlog.insert(block.id, Block::from_image(block, extent));
+            state.backlog.insert(block.id, Block::from_image(block, segments));
         }
         image.keys.into_iter().for_each(|key| state.replay(QueueChange::Key(key), &Records::default()));
         self.0.insert(image.id, (state, image.position));
@@ -56,7 +55,7 @@ impl State {
             }
             QueueChange::DropBlocks { first, last } => self.backlog.remove(first..=last),
             QueueChange::Mark { block, mark } => {
-                self.backlog.edit(block, |block| block.is_live(mark.index.into()).then(|| block.set_mark(mark)));
+                self.backlog.edit(block, |block| block.replay_mark(mark));
             }
             QueueChange::Key(key) => self.seen_keys.get_or_insert_default().insert(key, true),
         }
@@ -65,10 +64,14 @@ impl State {
     /// Picks up where the last run left off: retries wait on, and rejected messages resume their way out.
     pub(in crate::queue) fn resume(&mut self, stopped_cleanly: bool) {
         let mut unfinished = Vec::new();
-        for id in self.backlog.with_ready().collect::<Vec<_>>() {
+        for id in self.backlog.range(..).map(|(id, _)| id).collect::<Vec<_>>() {
             self.backlog.edit(id, |block| {
                 if !stopped_cleanly {
                     block.assume_delivered();
+                }
+                if block.missing_marks().is_some() && !block.marks().is_empty() {
+                    // A sweep brings old and new marks together, so that they can be stored again.
+                    block.due = 0;
                 }
                 let fates = block.marks().iter().map(|mark| (Run::single(id, mark.index.into()), mark.fate));
                 for (run, fate) in fates.filter(|(_, fate)| *fate != Fate::Requeued).collect::<Vec<_>>() {

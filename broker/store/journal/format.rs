@@ -7,7 +7,7 @@ use bytes::Buf;
 
 use super::Position;
 use crate::store::disk::PAGE;
-use crate::store::volume::preamble;
+use crate::store::volume::{after_preamble, preamble};
 
 pub const MAGIC: &[u8; 8] = b"LEVERETJ";
 pub const FIRST_RECORD_OFFSET: u64 = PAGE as u64;
@@ -45,7 +45,7 @@ impl Generation {
 
     pub fn decode(page: &[u8; PAGE]) -> Option<Self> {
         let decode = |copy: &[u8]| {
-            let mut fields = copy.strip_prefix(&preamble(MAGIC))?;
+            let mut fields = after_preamble(MAGIC, copy)?;
             let generation =
                 Self { number: fields.get_u64_le(), start: fields.get_u64_le(), salt: fields.get_u64_le() };
             (fields.get_u32_le() == crc32fast::hash(&copy[..copy.len() - fields.len() - 4])).then_some(generation)

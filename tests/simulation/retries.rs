@@ -1,0 +1,190 @@
+//! A whole backlog that waits for retries, so that its marks are on disk.
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+
+use fastrand::Rng;
+use leveret::amqp::wire::Table;
+use leveret::clock::{Micros, NEVER};
+use leveret::node::Upkeep;
+use leveret::queue::spec::QueueSpec;
+use leveret::queue::{Disposition, Fetched, Requeue};
+use leveret::store::{Run, Sizes};
+use leveret::vhost::Actor;
+use serde_json::json;
+
+use crate::disk::FakeDisk;
+use crate::rig::{Letter, Rig, SIZES, START, id_of};
+
+const MESSAGES: u32 = 200;
+const WAIT: Micros = 10_000_000;
+
+/// What must be true of one message.
+struct Expected {
+    letter: Letter,
+    expires: Micros,
+    count: u32,
+    ready_at: Micros,
+}
+
+struct Outage {
+    random: Rng,
+    disk: FakeDisk,
+    rig: Rig,
+    upkeep: Upkeep,
+    messages: BTreeMap<u32, Expected>,
+    held: Vec<(u32, Run)>,
+}
+
+impl Outage {
+    fn begin(seed: u64) -> Self {
+        let (disk, mut random) = (FakeDisk::seeded(seed), Rng::with_seed(seed));
+        let rig = Rig::open(&disk, Sizes { block: random.choice([400, 6000]).unwrap(), ..SIZES }, START).unwrap();
+        rig.provision();
+        let arguments = json!({"x-delayed-retry-type": "all", "x-delayed-retry-min": WAIT / 1000});
+        let spec = QueueSpec { arguments: Table::from_json(&arguments).unwrap(), ..QueueSpec::new("jobs") };
+        rig.vhost().edit().unwrap().declare_queue(spec, false, Actor::OPERATOR).unwrap();
+        let (mut publisher, mut messages) = (rig.publisher(), BTreeMap::new());
+        for id in 0..MESSAGES {
+            let ttl_ms = (seed % 2 == 1 && random.u8(0..4) == 0).then(|| random.u64(1..60) * 1000 + 1);
+            let transient = seed % 3 == 1 && random.u8(0..4) == 0;
+            let letter = Letter { id, size: random.usize(4..60), ttl_ms, transient, ..Letter::default() };
+            letter.stage(&mut publisher, "", "jobs", START);
+            let expires = ttl_ms.map_or(NEVER, |ms| START + ms * 1000);
+            messages.insert(id, Expected { letter, expires, count: 0, ready_at: 0 });
+        }
+        publisher.commit();
+        Self { random, disk, rig, upkeep: Upkeep::default(), messages, held: Vec::new() }
+    }
+
+    fn take(&mut self, most: u32) {
+        let (queue, now) = (self.rig.queue("jobs").unwrap(), self.rig.now());
+        let wanted = self.held.len() + most as usize;
+        while self.held.len() < wanted {
+            let fetched = queue.lock().get(false, Waker::noop(), |delivery, _| {
+                let (message, _, count) = delivery.messages().next().unwrap();
+                let expected = &self.messages[&id_of(&message)];
+                assert!((expected.ready_at..=expected.expires).contains(&now) && count == expected.count);
+                self.held.push((id_of(&message), delivery.run));
+            });
+            match fetched {
+                Fetched::Delivered => {}
+                Fetched::Loading => assert!(self.rig.tend()),
+                Fetched::Empty => return,
+            }
+        }
+    }
+
+    fn give_back(&mut self, acks_in_ten: u8) {
+        let queue = self.rig.queue("jobs").unwrap();
+        for (id, run) in self.held.drain(..) {
+            if self.random.u8(0..10) < acks_in_ten {
+                queue.lock().dispose(run, None, Disposition::Ack);
+                self.messages.remove(&id);
+            } else {
+                queue.lock().dispose(run, None, Disposition::Requeue(Requeue::Failed));
+                let expected = self.messages.get_mut(&id).unwrap();
+                (expected.count, expected.ready_at) = (expected.count + 1, self.rig.now() + WAIT);
+            }
+        }
+    }
+
+    fn crash(&mut self) {
+        self.rig.engine.store().journal.flush().unwrap();
+        self.disk.cut_power();
+        self.rig = Rig::open(&self.disk, self.rig.engine.store().sizes, self.rig.now()).unwrap();
+        (self.upkeep, self.held) = Default::default();
+        self.messages.retain(|_, expected| !expected.letter.transient);
+    }
+
+    fn tend(&self) {
+        while self.rig.tend() {}
+    }
+
+    fn page_out(&self) {
+        // A block that was just read is spared once.
+        for _ in 0..2 {
+            self.rig.engine.squeeze();
+            self.tend();
+        }
+    }
+
+    fn audit(&mut self) {
+        self.tend();
+        let now = self.rig.now();
+        let is_held = |id: &u32| self.held.iter().any(|(held, _)| held == id);
+        let queued = self.messages.iter().filter(|(id, expected)| !is_held(id) && expected.expires > now);
+        let (ready, waiting): (Vec<_>, Vec<_>) = queued.partition(|(_, expected)| expected.ready_at <= now);
+        assert_eq!(self.rig.ready("jobs"), Vec::from_iter(ready.iter().map(|(id, _)| **id)));
+        let stats = self.rig.queue("jobs").unwrap().stats();
+        let ready_bytes = ready.iter().map(|(_, expected)| expected.letter.size as u64).sum();
+        assert_eq!((stats.delayed, stats.ready_bytes), (waiting.len() as u64, ready_bytes));
+        assert_eq!(self.rig.engine.store().volume.damage_found(), 0);
+    }
+
+    fn step(&mut self) {
+        match self.random.u8(0..100) {
+            0..20 => {
+                let most = self.random.choice([3, 40, MESSAGES]).unwrap();
+                self.take(most);
+            }
+            20..40 => self.give_back(1),
+            40..55 => self.rig.engine.clock().advance(self.random.u64(1..6) * 1_000_000),
+            55..65 => self.page_out(),
+            65..75 => _ = self.upkeep.step(&self.rig.engine).unwrap(),
+            75..83 => self.upkeep.checkpoint(&self.rig.engine, || _ = self.rig.tend()).unwrap(),
+            83..90 => self.crash(),
+            90 => {
+                self.rig.vhost().purge("jobs", Actor::OPERATOR).unwrap();
+                self.messages.retain(|id, _| self.held.iter().any(|(held, _)| held == id));
+            }
+            _ => self.audit(),
+        }
+    }
+
+    /// Has every message wait, with its mark and itself on disk.
+    fn fail_all(&mut self) {
+        self.take(MESSAGES);
+        self.give_back(0);
+        self.upkeep.checkpoint(&self.rig.engine, || {}).unwrap();
+        self.page_out();
+    }
+}
+
+#[test]
+fn waits_and_counts_hold_through_paging_compaction_and_crashes() {
+    for seed in crate::seeds() {
+        let run = || {
+            let mut outage = Outage::begin(seed);
+            (0..120).for_each(|_| outage.step());
+            outage.audit();
+        };
+        assert!(std::panic::catch_unwind(run).is_ok(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_backlog_of_retries_keeps_no_marks_in_memory_or_in_the_checkpoint() {
+    let mut outage = Outage::begin(0);
+    outage.fail_all();
+    for _ in 0..2 {
+        let stats = outage.rig.queue("jobs").unwrap().stats();
+        assert_eq!((stats.delayed, stats.unsaved_marks, stats.memory_bytes), (MESSAGES.into(), 0, 0));
+        outage.crash();
+    }
+}
+
+#[test]
+fn damaged_marks_end_their_waits_and_lose_no_message() {
+    let mut outage = Outage::begin(0);
+    outage.page_out();
+    outage.fail_all();
+    // The marks were the last to be written.
+    let segments =
+        outage.disk.files().into_iter().filter_map(|(name, _)| name.strip_prefix("segment-")?.parse::<u32>().ok());
+    outage.disk.tamper(&format!("segment-{}", segments.max().unwrap()), |bytes| *bytes.last_mut().unwrap() ^= 1);
+    outage.rig.engine.clock().advance(WAIT);
+    outage.tend();
+    assert_eq!(outage.rig.ready("jobs"), Vec::from_iter(0..MESSAGES));
+    assert_eq!(outage.rig.engine.store().volume.damage_found(), 1);
+}
