@@ -171,11 +171,11 @@ fn http_clients_that_stop_reading_lose_their_slots() {
     let broker = Capped::with_descriptors(DESCRIPTORS, "handshake_timeout = '1s'");
     // Far more is asked for than the sockets hold.
     let requests = b"GET /console.js HTTP/1.1\r\nHost: localhost\r\n\r\n".repeat(1000);
-    let mut deaf: Vec<_> = (0..SLOTS).map(|_| Raw::silent(broker.http_port)).collect();
-    for raw in &mut deaf {
+    let _deaf = [(); SLOTS].map(|()| {
+        let mut raw = Raw::silent(broker.http_port);
         raw.write(&requests);
-        raw.socket.read_exact(&mut [0]).unwrap();
-    }
+        raw
+    });
     wait_until("a free slot", || http(&broker, "GET /health", &length(0), b"").starts_with("HTTP/1.1 200"));
     broker.assert_unharmed();
 }
