@@ -262,7 +262,10 @@ impl Segments {
     /// Damaged marks are reported, and read as none.
     pub fn read_marks(&self, extent: &Extent) -> io::Result<Vec<Mark>> {
         match self.read_head(extent, MARKS_LOST) {
-            Ok(bytes) => postcard::from_bytes(&bytes).map_err(io::Error::other),
+            Ok(bytes) => {
+                self.was_read(extent);
+                postcard::from_bytes(&bytes).map_err(io::Error::other)
+            }
             Err(ReadError::Damaged) => Ok(Vec::new()),
             Err(ReadError::Io(error)) => Err(error),
         }
@@ -285,8 +288,12 @@ impl Segments {
         {
             return Err(error);
         }
-        self.failed_reads.lock().remove(&(extent.segment.id, extent.offset));
+        self.was_read(extent);
         Ok(loaded)
+    }
+
+    fn was_read(&self, extent: &Extent) {
+        self.failed_reads.lock().remove(&(extent.segment.id, extent.offset));
     }
 
     fn reading<T>(

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use super::VHost;
 use super::dead_letters::Mover;
 use crate::clock::Micros;
-use crate::queue::{Chore, Queue, State};
+use crate::queue::{Chore, Queue, Services, State};
 
 /// How long a chore rests after a disk error, while it waits for room, and while it waits for others to catch up.
 const AFTER_ERROR: Micros = 1_000_000;
 const FOR_ROOM: Micros = 100_000;
 const FOR_OTHERS: Micros = 2_000;
+/// A draining queue smaller than this would free too little to be worth its dead letters.
+const LEAST_TO_GIVE_WAY: u64 = 1 << 20;
 
 impl VHost {
     /// Does a bounded amount of each chore. If more is left, the queue gets in line again.
@@ -39,7 +41,7 @@ impl VHost {
                 if !queue.lock().has_departures() {
                     break;
                 }
-                if let Some(pause) = self.obstacle_to_moves(queue) {
+                if let Some(pause) = self.obstacle_to_moves() {
                     return Ok(Some(pause));
                 }
                 self.move_departures(queue, &mut mover)?;
@@ -52,22 +54,38 @@ impl VHost {
         if queue.lock().has_expired() {
             self.retire_queue(queue, State::has_expired);
         }
-        if queue.lock().has_drained() {
+        if queue.lock().has_drained() || self.must_give_way(queue) {
             self.end_drained(queue);
         }
     }
 
     /// A move that cannot be stored waits at its source.
-    fn obstacle_to_moves(&self, queue: &Arc<Queue>) -> Option<Micros> {
-        let services = self.services();
-        if services.store.volume.is_exhausted() {
-            // Deleting a queue is how an operator makes room, so one that drains keeps only what is on its way.
-            let mut state = queue.lock();
-            if state.is_deleted() {
-                state.purge();
-            }
+    fn obstacle_to_moves(&self) -> Option<Micros> {
+        let Services { store, memory, .. } = self.services();
+        if self.lacks_room() {
             return Some(FOR_ROOM);
         }
-        (services.store.is_congested() || services.memory.is_over_ceiling()).then_some(FOR_OTHERS)
+        (store.is_congested() || memory.is_over_ceiling()).then_some(FOR_OTHERS)
+    }
+
+    /// Whether moves will wait until somebody frees disk space.
+    fn lacks_room(&self) -> bool {
+        let Services { store, memory, .. } = self.services();
+        store.volume.is_exhausted() || (store.volume.is_low() && memory.is_over_ceiling())
+    }
+
+    /// Deleting a queue is how an operator makes room, so a large one does not wait for room to drain.
+    fn must_give_way(&self, queue: &Arc<Queue>) -> bool {
+        let state = queue.lock();
+        let gives_way = state.is_deleted() && self.lacks_room() && state.size() >= LEAST_TO_GIVE_WAY;
+        if gives_way {
+            tracing::warn!(
+                "the disk is full, so at least {} dead letter(s) of deleted queue '{}' in vhost '{}' go with it",
+                state.stats().departing,
+                queue.name(),
+                self.name
+            );
+        }
+        gives_way
     }
 }

@@ -2,10 +2,12 @@
 
 use std::task::Waker;
 
+use leveret::access::Pattern;
 use leveret::amqp::wire::Table;
 use leveret::node::Upkeep;
-use leveret::queue::Disposition;
+use leveret::policy::{ApplyTo, Policy, PolicyKind};
 use leveret::queue::spec::QueueSpec;
+use leveret::queue::{Disposition, Requeue};
 use leveret::vhost::Actor;
 use serde_json::json;
 
@@ -16,11 +18,22 @@ const MESSAGES: u32 = 300;
 const MAX_LENGTH: u32 = 250;
 
 /// Deletes a queue before any worker has had a turn, and returns the ids that it owes to `dead`, in order.
-fn delete_in_debt(rig: &Rig, random: &mut fastrand::Rng) -> Vec<u32> {
-    let arguments =
-        json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead", "x-max-length": MAX_LENGTH});
-    let spec = QueueSpec { arguments: Table::from_json(&arguments).unwrap(), ..QueueSpec::new("doomed") };
+fn delete_in_debt(rig: &Rig, size: usize, random: &mut fastrand::Rng) -> Vec<u32> {
+    let definition = json!({"dead-letter-exchange": "", "dead-letter-routing-key": "dead"});
+    let policy = Policy {
+        name: "doom".into(),
+        kind: PolicyKind::User,
+        pattern: Pattern::new("^doomed$").unwrap(),
+        apply_to: ApplyTo::Queues,
+        priority: 0,
+        definition: Table::from_json(&definition).unwrap(),
+    };
+    let spec = QueueSpec {
+        arguments: Table::from_iter([("x-max-length", i64::from(MAX_LENGTH))]),
+        ..QueueSpec::new("doomed")
+    };
     let vhost = rig.vhost();
+    vhost.edit().unwrap().set_policy(policy);
     let (queue, _) = vhost.edit().unwrap().declare_queue(spec.clone(), false, Actor::OPERATOR).unwrap();
 
     // Either a length limit or deadlines are at work: after a crash, one changes what the other takes.
@@ -31,7 +44,7 @@ fn delete_in_debt(rig: &Rig, random: &mut fastrand::Rng) -> Vec<u32> {
     for id in 0..count {
         let ttl_ms = random.choice([None, Some(10), Some(30)]).unwrap().filter(|_| !overflows && id >= 5);
         owed.extend((ttl_ms == Some(10)).then_some(id));
-        Letter { id, size: 40, ttl_ms, ..Letter::default() }.stage(&mut publisher, "", "doomed", rig.now());
+        Letter { id, size, ttl_ms, ..Letter::default() }.stage(&mut publisher, "", "doomed", rig.now());
     }
     publisher.commit();
     for id in 0..if overflows { 0 } else { random.u32(0..5) } {
@@ -39,6 +52,13 @@ fn delete_in_debt(rig: &Rig, random: &mut fastrand::Rng) -> Vec<u32> {
         state.get(false, Waker::noop(), |delivery, _| run = Some(delivery.run));
         state.dispose(run.unwrap(), None, Disposition::Discard);
         owed.push(id);
+    }
+    // Held at the deletion, and given back after it.
+    let mut held = None;
+    if overflows {
+        queue.lock().get(false, Waker::noop(), |delivery, _| held = Some(delivery.run));
+        Letter { id: count, size, ..Letter::default() }.stage(&mut publisher, "", "doomed", rig.now());
+        publisher.commit();
     }
     if random.bool() {
         queue.lock().squeeze();
@@ -49,7 +69,9 @@ fn delete_in_debt(rig: &Rig, random: &mut fastrand::Rng) -> Vec<u32> {
     let mut editor = vhost.edit().unwrap();
     editor.delete_queue("doomed", false, false, Actor::OPERATOR).unwrap();
     assert!(editor.declare_queue(spec, false, Actor::OPERATOR).unwrap().1, "the name is free at once");
+    editor.clear_policy(PolicyKind::User, "doom");
     editor.finish();
+    held.into_iter().for_each(|run| queue.lock().dispose(run, None, Disposition::Requeue(Requeue::Failed)));
     rig.engine.store().journal.flush().unwrap();
     owed.sort_unstable();
     owed
@@ -76,7 +98,7 @@ fn a_deleted_queue_sends_each_dead_letter_that_it_owed_once_and_no_other() {
         let mut rig = Rig::open(&disk, SIZES, START).unwrap();
         rig.provision();
         let backlogs = rig.engine.all_backlogs().len() + 1;
-        let owed = delete_in_debt(&rig, &mut random);
+        let owed = delete_in_debt(&rig, 40, &mut random);
         for _ in 0..random.u8(0..8) {
             rig.engine.clock().advance(random.u64(0..40_000));
             match random.u8(0..4) {
@@ -99,18 +121,20 @@ fn a_deleted_queue_sends_each_dead_letter_that_it_owed_once_and_no_other() {
 }
 
 #[test]
-fn on_a_full_disk_a_deleted_queue_gives_back_all_but_its_dead_letters() {
-    for seed in 0..20 {
+fn on_a_full_disk_a_large_deleted_queue_goes_at_once_and_a_small_one_waits() {
+    for (seed, size) in (0..8).zip([40, 8000].into_iter().cycle()) {
         let rig = Rig::open(&FakeDisk::seeded(seed), SIZES, START).unwrap();
         rig.provision();
-        let owed = delete_in_debt(&rig, &mut fastrand::Rng::with_seed(seed));
+        let owed = delete_in_debt(&rig, size, &mut fastrand::Rng::with_seed(seed));
         rig.engine.store().volume.measured(0, 1 << 30);
         while rig.tend() {}
-        let kept: u64 = rig.engine.all_backlogs().iter().map(|queue| queue.stats().persistent).sum();
-        assert!((1..=owed.len() as u64).contains(&kept), "seed {seed}: {kept} are kept");
+        rig.engine.store().journal.flush().unwrap();
+        rig.engine.store().tidy(true).unwrap();
+        let taken = rig.engine.store().segments.bytes_on_disk() + rig.engine.services().memory.resident();
+        assert!(taken < 100_000, "seed {seed}: {taken} bytes are kept");
 
         rig.engine.store().volume.measured(1 << 40, 0);
         finish_work(&rig);
-        assert_eq!(rig.ready("dead").len() as u64, kept, "seed {seed}");
+        assert_eq!(sorted(rig.ready("dead")), if size == 40 { owed } else { Vec::new() }, "seed {seed}");
     }
 }

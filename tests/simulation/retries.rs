@@ -188,3 +188,23 @@ fn damaged_marks_end_their_waits_and_lose_no_message() {
     assert_eq!(outage.rig.ready("jobs"), Vec::from_iter(0..MESSAGES));
     assert_eq!(outage.rig.engine.store().volume.damage_found(), 1);
 }
+
+#[test]
+fn an_operator_may_take_from_a_block_that_has_grown_and_left_memory_since_it_was_read() {
+    let rig = Rig::open(&FakeDisk::seeded(0), Sizes { block: 6000, ..SIZES }, START).unwrap();
+    rig.provision();
+    let (queue, mut publisher) = (rig.queue("work").unwrap(), rig.publisher());
+    let mut publish = |id, ttl_ms| {
+        Letter { id, size: 10, ttl_ms, ..Letter::default() }.stage(&mut publisher, "", "work", START);
+        publisher.commit();
+    };
+    publish(0, None);
+    let page = queue.scan().next().unwrap().unwrap();
+    publish(1, Some(5));
+    queue.lock().squeeze();
+    queue.page_out().unwrap();
+    queue.lock().take(page.messages().next().unwrap().run, page.records.entries());
+    rig.engine.clock().advance(10_000);
+    while rig.tend() {}
+    assert_eq!((rig.ready("dead"), queue.stats().bytes), (vec![1], 10));
+}

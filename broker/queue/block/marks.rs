@@ -99,6 +99,7 @@ impl Block {
     pub fn learn_marks(&mut self, read: Option<ReadMarks>) -> bool {
         let Some(missing) = self.missing_marks() else { return true };
         let Some((_, stored)) = read.filter(|(place, _)| *place == missing.place()) else { return false };
+        let are_lost = stored.is_empty();
         let mut marked = [0_u64; super::MOST_MESSAGES / 64];
         let is_news = |mark: &Mark| self.is_live(mark.index.into()) && self.mark(mark.index.into()).is_none();
         let mut all: Vec<_> = stored.into_iter().filter(is_news).collect();
@@ -113,6 +114,9 @@ impl Block {
         all.sort_by_key(|mark| mark.index);
         all.iter().for_each(|mark| marked[usize::from(mark.index) / 64] |= 1 << (mark.index % 64));
         (marks.held, marks.partial) = (all, false);
+        if are_lost {
+            (marks.stored, marks.saved) = (None, false);
+        }
 
         // Only damage leaves a message waiting with no mark.
         for run in self.runs(0, |word| word.waiting).collect::<Vec<_>>() {

@@ -16,6 +16,8 @@ use crate::clock::{Micros, NEVER};
 use crate::store::{Arrival, BlockId, Entry, Extent, Records, Run, Slot};
 
 pub const MOST_MESSAGES: usize = 1024;
+/// Roughly what a message takes besides its body.
+pub const OVERHEAD_BYTES: u32 = 64;
 
 /// The state of 64 messages.
 #[derive(Clone, Copy, Default)]
@@ -26,6 +28,12 @@ pub struct Word {
     /// Those that must survive a restart.
     pub durable: u64,
     pub redelivered: u64,
+}
+
+impl Word {
+    pub fn taken(self) -> u64 {
+        self.live & !self.ready & !self.waiting
+    }
 }
 
 #[derive(Default)]
@@ -158,12 +166,11 @@ impl Block {
         let sizes = self.detail.as_ref().map_or(&[][..], |detail| &detail.sizes);
         match &self.records {
             Some(records) => run.indexes().map(|index| records.entries()[index].body_len).sum(),
-            None if !sizes.is_empty() => run.indexes().map(|index| sizes[index]).sum(),
             None => {
+                let slotted = |index| self.slot(index).map(|slot| slot.body_len);
                 let marked = |index| self.mark(index).map(|mark| mark.body_len);
-                run.indexes()
-                    .filter_map(|index| self.slot(index).map(|slot| slot.body_len).or_else(|| marked(index)))
-                    .sum()
+                let len = |index: usize| sizes.get(index).copied().or_else(|| slotted(index)).or_else(|| marked(index));
+                run.indexes().filter_map(len).sum()
             }
         }
     }
@@ -232,9 +239,10 @@ impl Block {
         self.watch_deadlines(run);
     }
 
-    /// Must come before messages are taken from a block that may not be in memory.
+    /// Must come before messages are taken from a block that may not be in memory. `entries` may be from before
+    /// the block was full.
     pub fn learn_sizes(&mut self, entries: &[Entry]) {
-        if self.records.is_none() && self.detail().sizes.is_empty() {
+        if self.records.is_none() && self.detail().sizes.len() < entries.len() {
             self.detail().sizes = entries.iter().map(|entry| entry.body_len).collect();
         }
     }
@@ -286,10 +294,9 @@ impl Block {
 
     /// Settles all that is not taken, without reading the block.
     pub fn purge(&mut self, block: BlockId, mut report: impl FnMut(Settled)) {
-        let taken = |word: Word| word.live & !word.ready & !word.waiting;
         // The lengths of single messages may be unknown, so the first durable run answers for all.
-        let mut durable_bytes = self.durable_bytes.saturating_sub(self.bytes_where(|word| taken(word) & word.durable));
-        (self.live_bytes, self.ready_bytes) = (self.bytes_where(taken), 0);
+        let mut durable_bytes = self.durable_bytes.saturating_sub(self.bytes_where(|word| word.taken() & word.durable));
+        (self.live_bytes, self.ready_bytes) = (self.bytes_where(Word::taken), 0);
         for run in self.runs(block, |word| word.ready | word.waiting).collect::<Vec<_>>() {
             let durable = run.with_mask(run.mask & self.word(run.word).durable);
             let body_bytes = if durable.mask == 0 { 0 } else { std::mem::take(&mut durable_bytes) };

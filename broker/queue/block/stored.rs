@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Block, Detail, ReadMarks, Word};
+use super::{Block, Detail, OVERHEAD_BYTES, ReadMarks, Word};
 use crate::clock::NEVER;
 use crate::store::{BlockId, BlockImage, Extent, Mark, Place, Records, Segments};
-
-/// Roughly what a message takes on disk besides its body.
-const OVERHEAD_BYTES: u32 = 64;
 
 impl Block {
     fn weight(&self) -> u32 {

@@ -177,6 +177,7 @@ impl State {
                 repeated_through,
             });
         }
+        self.moving = batch.iter().map(|one| one.run).collect();
         batch
     }
 
@@ -187,6 +188,7 @@ impl State {
 
     /// Notes that a batch has been dealt with, but for those of it that are `left`, which are the next to go.
     pub fn departed(&mut self, batch: &[Departure], left: &[(Run, DeathReason)]) {
+        self.moving = Vec::new();
         if !self.has_ended() {
             left.iter().rev().for_each(|one| self.departing.push_front(*one));
             self.departing_count += left.iter().map(|(run, _)| u64::from(run.count())).sum::<u64>();

@@ -1,7 +1,10 @@
 //! The end of a queue: going unused, being deleted, and sending its last dead letters.
 
+use foldhash::HashMap;
+
 use super::State;
 use crate::clock::{Micros, NEVER, micros};
+use crate::queue::block::{OVERHEAD_BYTES, Word};
 use crate::queue::consumers::Consumers;
 use crate::store::BlockId;
 
@@ -57,6 +60,23 @@ impl State {
             && (self.departing_count > 0 || self.backlog.next_due() <= self.now || self.must_drop_head())
     }
 
+    /// Roughly the bytes that its messages take.
+    pub fn size(&self) -> u64 {
+        self.totals().live_bytes + self.totals().live * u64::from(OVERHEAD_BYTES)
+    }
+
+    /// Settles what clients hold, so that none of it comes back to expire or to push others over a limit.
+    pub fn settle_held(&mut self) {
+        let mut leaving = HashMap::<_, u64>::default();
+        for run in self.departing.iter().map(|(run, _)| run).chain(&self.moving) {
+            *leaving.entry((run.block, run.word)).or_default() |= run.mask;
+        }
+        let in_use = self.backlog.range(..).filter(|(_, block)| block.taken() > 0);
+        for run in in_use.flat_map(|(id, block)| block.runs(id, Word::taken)).collect::<Vec<_>>() {
+            self.settle(run.with_mask(run.mask & !leaving.get(&(run.block, run.word)).unwrap_or(&0)));
+        }
+    }
+
     /// Cancels the consumers, and has the queue take and deliver nothing more. It goes on sending dead letters.
     pub fn delete(&mut self, at: Micros) {
         self.life = Life::Draining { since: at };
@@ -73,6 +93,6 @@ impl State {
         self.delete(self.now);
         self.life = Life::Ended;
         self.backlog.remove(0..=BlockId::MAX);
-        (self.departing, self.departing_count) = Default::default();
+        (self.departing, self.moving, self.departing_count) = Default::default();
     }
 }

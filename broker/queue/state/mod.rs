@@ -61,6 +61,8 @@ pub struct State {
     seen_keys: Option<Box<SeenKeys>>,
     /// Taken messages that must be moved elsewhere, in order.
     departing: VecDeque<(Run, DeathReason)>,
+    /// Those that a worker has taken off that list, and is moving.
+    moving: Vec<Run>,
     departing_count: u64,
     counters: Counters,
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use super::Editor;
 use crate::access::{Permission, ResourceKind};
-use crate::amqp::wire::{AmqpError, Resource};
+use crate::amqp::wire::{AmqpError, Resource, Table};
 use crate::clock::Micros;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::{QueueSpec, QueueType};
@@ -27,7 +27,7 @@ impl VHost {
         }
     }
 
-    /// Ends a deleted queue that has sent its last dead letter.
+    /// Ends a deleted queue that was draining.
     pub(in crate::vhost) fn end_drained(&self, queue: &Arc<Queue>) {
         if let Ok(mut editor) = self.edit() {
             editor.edits.delete::<StoredDrain>((&self.name, queue.id));
@@ -90,11 +90,6 @@ impl Editor<'_> {
         Queue::new(identity, settings, state, self.vhost.commons.services.clone())
     }
 
-    fn make_client_queue(&self, id: QueueId, spec: QueueSpec, owner: Option<u64>, state: State) -> Arc<Queue> {
-        let settings = self.topology.settings_of(&spec);
-        self.make_queue(Identity { id, vhost: self.name(), spec, owner, holds_delayed: false }, settings, state)
-    }
-
     pub(in crate::vhost) fn add_queue(
         &mut self,
         id: QueueId,
@@ -102,7 +97,9 @@ impl Editor<'_> {
         owner: Option<u64>,
         state: State,
     ) -> Arc<Queue> {
-        let queue = self.make_client_queue(id, spec, owner, state);
+        let settings = self.topology.settings_of(&spec);
+        let queue =
+            self.make_queue(Identity { id, vhost: self.name(), spec, owner, holds_delayed: false }, settings, state);
         self.topology.router.add_queue(queue.name(), queue.clone());
         self.routes_changed();
         queue
@@ -117,8 +114,19 @@ impl Editor<'_> {
         mut state: State,
     ) {
         state.delete(deleted_at);
-        let queue = self.make_client_queue(id, spec, None, state);
+        let settings = QueueSettings::resolve(&spec, &Table::new(), &Table::new());
+        let identity = Identity { id, vhost: self.name(), spec, owner: None, holds_delayed: false };
+        let queue = self.make_queue(identity, settings, state);
         self.topology.draining.insert(id, queue);
+    }
+
+    /// A declaration whose arguments say all that its policies do now, as those may change before it has drained.
+    fn with_policies(&self, spec: &QueueSpec) -> QueueSpec {
+        let mut whole = spec.clone();
+        for setting in self.topology.explain(spec) {
+            whole.arguments.insert(format!("x-{}", setting.key), setting.value);
+        }
+        whole
     }
 
     /// Returns how many messages the queue held, not counting unacknowledged ones, or `None` if there is none.
@@ -157,13 +165,15 @@ impl Editor<'_> {
         if queue.is_stored() {
             self.edits.delete::<StoredQueue>((&queue.vhost, queue.name()));
             if drains {
-                self.edits.put(&StoredDrain { vhost: self.name(), id: queue.id, spec: queue.spec.clone(), deleted_at });
+                let spec = self.with_policies(&queue.spec);
+                self.edits.put(&StoredDrain { vhost: self.name(), id: queue.id, spec, deleted_at });
             }
         }
         self.store();
         *self.vhost.commons.retired.lock() += *state.counters();
         if drains {
             state.delete(deleted_at);
+            state.settle_held();
             self.topology.draining.insert(queue.id, queue.clone());
         } else {
             state.end();
