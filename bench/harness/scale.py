@@ -106,6 +106,24 @@ def deadlines(kind: str, node: Node) -> Iterator[Figure]:
     yield Figure("peak resident meanwhile", node.peak_mb(), "MB", 300)
 
 
+def retries(node: Node) -> Iterator[Figure]:
+    count = 10_000_000
+    jobs = "--size 100 --persistent --prefetch 500 --ack requeue --name jobs"
+    wait = {"delayed-retry-type": "all", "delayed-retry-min": 3_600_000}
+    node.ctl("set_policy", "retry", "^perf-jobs", json.dumps(wait), "--apply-to", "queues")
+    perf(node, f"{jobs} --phase fill --count {count}")
+    with started(node, f"{jobs} --phase drain --warmup 0s --duration 120s"):
+        deadline = time.monotonic() + 120
+        while (waiting := int(node.ctl("-s", "list_queues", "messages_delayed"))) != count:
+            if time.monotonic() > deadline:
+                raise Failure(f"{waiting} of {count} messages wait for a retry")
+            time.sleep(0.5)
+    time.sleep(SETTLE_SECONDS)
+    yield Figure("resident with 10M waiting", node.resident_mb(), "MB", 300)
+    yield Figure("peak resident while they failed", node.peak_mb(), "MB", 300)
+    yield Figure("restart", node.restart_ms(), "ms", 2000)
+
+
 def replay(node: Node) -> Iterator[Figure]:
     count = 1_000_000
     letters = f"--workload backlog --name work --count {count}"
@@ -191,6 +209,7 @@ SCALE: dict[str, Check] = {
     "definitions": definitions,
     "delayed": partial(deadlines, "delayed"),
     "mixed-ttl": partial(deadlines, "mixed-ttl"),
+    "retries": retries,
     "replay": replay,
     "fairness": fairness,
     "idle-cpu": idle_cpu,
