@@ -1,16 +1,16 @@
 //! The Leveret message broker.
 
-pub mod control;
-
 pub mod access;
 pub mod admin;
 pub mod amqp;
 pub mod clock;
 pub mod config;
+pub mod control;
 pub mod http;
 pub mod logging;
 pub mod node;
 pub mod policy;
+pub mod product;
 pub mod queue;
 pub mod resources;
 pub mod routing;

@@ -28,7 +28,7 @@ struct Inner {
 pub enum PatternError {
     #[error("a pattern of {0} bytes is longer than the limit of {MAX_SOURCE_BYTES}")]
     TooLong(usize),
-    #[error("'{pattern}' is not a valid regular expression: {reason}")]
+    #[error("'{pattern:.200}' is not a valid regular expression: {reason}")]
     Invalid { pattern: String, reason: String },
 }
 

@@ -40,7 +40,7 @@ pub use self::inspect::Pages;
 pub use self::limits::Limits;
 pub use self::messages::{Message, Outgoing, Published};
 pub use self::moving::{MoveOrder, MoveProgress, Moving};
-pub use self::node::{Listener, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place, Setup, Status, Totals};
+pub use self::node::{Listener, Phase, Place, Setup, Status, Totals};
 pub use self::subscription::{Deliveries, Subscription};
 pub use self::topology::{ExchangeInfo, QueueInfo, with_queue_type};
 pub use self::users::Password;
@@ -100,7 +100,9 @@ impl Admin {
         let (phase, changing) = Default::default();
         let shared =
             Shared { setup, phase, changing, global_parameters, scan_steps: Semaphore::new(SCAN_STEPS).into() };
-        Ok(Self { node, shared: Arc::new(shared), caller: Caller::Owner })
+        let admin = Self { node, shared: Arc::new(shared), caller: Caller::Owner };
+        admin.apply_cluster_name();
+        Ok(admin)
     }
 
     pub fn acting_as(&self, caller: Caller) -> Self {

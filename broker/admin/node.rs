@@ -16,9 +16,6 @@ use crate::queue::Counters;
 use crate::resources::{Alarm, Readings, allocator_use};
 use crate::vhost::VHost;
 
-pub const PRODUCT_NAME: &str = "Leveret";
-pub const PRODUCT_VERSION: &str = env!("CARGO_PKG_VERSION");
-
 /// What was settled at start.
 pub struct Setup {
     /// `rabbit@HOST`.

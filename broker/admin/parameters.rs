@@ -30,12 +30,17 @@ impl Admin {
 
     pub(super) fn put_global_parameter(&self, GlobalParameter { name, value }: GlobalParameter) {
         self.shared.global_parameters.lock().insert(name, value);
+        self.apply_cluster_name();
+    }
+
+    pub(super) fn apply_cluster_name(&self) {
+        if let Some(name) = self.shared.global_parameters.lock().get(CLUSTER_NAME).and_then(|name| name.as_str()) {
+            *self.node.cluster_name.lock() = name.into();
+        }
     }
 
     pub fn cluster_name(&self) -> String {
-        let parameters = self.shared.global_parameters.lock();
-        let set = parameters.get(CLUSTER_NAME).and_then(|name| name.as_str());
-        set.unwrap_or(&self.node.config.cluster_name).into()
+        self.node.cluster_name.lock().clone()
     }
 
     pub async fn set_cluster_name(&self, name: &str) -> Result<()> {

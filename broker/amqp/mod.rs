@@ -10,5 +10,5 @@ mod socket;
 mod unread;
 pub mod wire;
 
-pub use connection::{Connection, RABBITMQ_VERSION};
+pub use connection::Connection;
 pub use socket::{Transport, serve};

@@ -1,7 +1,6 @@
-//! Request bodies, which are read only once their sender is known, and within limits of size and time.
+//! Request bodies, which are read only once their sender is known, and within a limit of size.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request};
 use axum::http::{StatusCode, header};
@@ -13,7 +12,6 @@ use super::error::{Refusal, Result};
 /// For any body but a message or definitions.
 pub const SMALL: usize = 1 << 20;
 pub const LARGE: usize = 32 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Payload(pub Request);
 
@@ -42,20 +40,16 @@ impl Payload {
         }
         let is_form = kind.starts_with("multipart/form-data");
         DefaultBodyLimit::max(limit).apply(&mut request);
-        let read = async move {
-            if !is_form {
-                return Bytes::from_request(request, &()).await.map_err(|why| refusal(why.status(), why.body_text()));
+        if !is_form {
+            return Bytes::from_request(request, &()).await.map_err(|why| refusal(why.status(), why.body_text()));
+        }
+        let mut form = Multipart::from_request(request, &()).await.map_err(Refusal::bad_request)?;
+        while let Some(field) = form.next_field().await.map_err(|why| refusal(why.status(), why.body_text()))? {
+            if field.name() == Some("file") {
+                return field.bytes().await.map_err(|why| refusal(why.status(), why.body_text()));
             }
-            let mut form = Multipart::from_request(request, &()).await.map_err(Refusal::bad_request)?;
-            while let Some(field) = form.next_field().await.map_err(|why| refusal(why.status(), why.body_text()))? {
-                if field.name() == Some("file") {
-                    return field.bytes().await.map_err(|why| refusal(why.status(), why.body_text()));
-                }
-            }
-            Err(Refusal::bad_request("the form has no field named 'file'"))
-        };
-        let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {PATIENCE:?} to arrive"));
-        tokio::time::timeout(PATIENCE, read).await.map_err(late)?
+        }
+        Err(Refusal::bad_request("the form has no field named 'file'"))
     }
 
     pub async fn json<T: DeserializeOwned>(self) -> Result<T> {

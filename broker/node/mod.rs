@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 pub use self::background::Background;
 use self::clients::Clients;
 pub use self::engine::Engine;
@@ -27,6 +29,8 @@ const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Node {
     pub config: Config,
+    /// The configuration's, until an operator sets another.
+    pub cluster_name: Mutex<String>,
     pub access: Access,
     pub clients: Clients,
     pub resources: Resources,
@@ -56,6 +60,7 @@ impl Node {
     pub fn around(engine: Engine, config: Config) -> Result<Arc<Self>, OpenError> {
         Ok(Arc::new(Self {
             access: Access::new(config.loopback_users.clone()),
+            cluster_name: config.cluster_name.clone().into(),
             clients: Clients::default(),
             resources: Resources::new(&config, engine.services().clone())?,
             started: Instant::now(),

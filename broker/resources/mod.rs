@@ -174,6 +174,11 @@ impl Resources {
         self.blocked.lock().insert(connection, waker.clone());
     }
 
+    /// For a connection that has ended, whose waker would keep its task's memory until the alarm cleared.
+    pub fn forget_waker(&self, connection: u64) {
+        self.blocked.lock().remove(&connection);
+    }
+
     /// Waits until a publisher may go on: there is no alarm, and no congestion.
     pub async fn admit(&self) {
         loop {

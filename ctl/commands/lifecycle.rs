@@ -4,8 +4,8 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Subcommand;
 use leveret::{
-    amqp::RABBITMQ_VERSION,
     control::proto::{Empty, Pong},
+    product::RABBITMQ_VERSION,
 };
 use serde_json::json;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};

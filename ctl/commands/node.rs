@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use leveret::control::proto::{
-    Alarm, Empty, Reason, SetLimitRequest, SetLogLevelRequest, environment::Setting, set_limit_request::Value,
+    Alarm, Empty, Name, Reason, SetLimitRequest, SetLogLevelRequest, environment::Setting, set_limit_request::Value,
 };
 use serde_json::json;
 
@@ -32,6 +32,13 @@ pub enum Command {
     /// Show this node as a cluster of one
     #[command(after_help = examples!["ctl cluster_status --formatter json"])]
     ClusterStatus,
+
+    /// Set the name that clients and the console are shown
+    #[command(after_help = examples!["ctl set_cluster_name shop-eu"])]
+    SetClusterName {
+        /// It is stored, and overrides `cluster_name` in the configuration
+        name: String,
+    },
 
     /// Show the settings in effect
     #[command(after_help = examples!["ctl environment"])]
@@ -93,6 +100,11 @@ impl Command {
                 let report = Report { status: node.get_status(Empty {}).await?.into_inner(), unit: None };
                 ctx.out.banner(format!("Cluster status of node {}", report.status.node))?;
                 ctx.out.document(&report.cluster_lines(), &report.cluster_json())
+            }
+            Self::SetClusterName { name } => {
+                ctx.out.banner(format!("Setting cluster name to {name}"))?;
+                node.set_cluster_name(Name { name }).await?;
+                Ok(())
             }
             Self::Environment => {
                 ctx.out.banner("Listing the settings in effect")?;

@@ -57,7 +57,7 @@ impl Row for Queue {
     const COLUMNS: &[Column<Self>] = &[
         ("name", |q| (&q.name).into()),
         ("vhost", |q| (&q.vhost).into()),
-        ("messages", |q| (q.messages_ready + q.messages_unacknowledged + q.messages_delayed).into()),
+        ("messages", |q| q.messages.into()),
         ("messages_ready", |q| q.messages_ready.into()),
         ("messages_unacknowledged", |q| q.messages_unacknowledged.into()),
         ("messages_delayed", |q| q.messages_delayed.into()),

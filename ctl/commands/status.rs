@@ -58,7 +58,7 @@ impl Report {
     pub fn cluster_lines(&self) -> Vec<String> {
         let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.status;
         sections([
-            ("Basics", vec![format!("Cluster name: {node}")]),
+            ("Basics", vec![format!("Cluster name: {}", self.status.cluster_name)]),
             ("Disk Nodes", vec![node.clone()]),
             ("Running Nodes", vec![node.clone()]),
             ("Versions", vec![format!("{node}: RabbitMQ {rabbitmq_version} on {product_name} {product_version}")]),
@@ -214,7 +214,7 @@ impl Report {
     pub fn cluster_json(&self) -> Json {
         let NodeStatus { node, rabbitmq_version, product_name, product_version, .. } = &self.status;
         json!({
-            "cluster_name": node,
+            "cluster_name": self.status.cluster_name,
             "disk_nodes": [node],
             "ram_nodes": [],
             "running_nodes": [node],

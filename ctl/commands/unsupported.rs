@@ -22,7 +22,6 @@ pub const UNSUPPORTED: &[(&[&str], &str)] = &[
         ],
         "Leveret runs as a single node",
     ),
-    (&["set_cluster_name"], "set `cluster_name` in the configuration file"),
     (
         &["list_unresponsive_queues", "restart_vhost", "reconcile_vhosts", "reset_stats_db"],
         "queues, vhosts and statistics are not processes that can fail by themselves",

@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use leveret::amqp::wire::Method;
 use serde_json::{Value as Json, json};
 
 use crate::harness::{Broker, Finished};
+use crate::raw::Raw;
 
 const EXPORTS: [&str; 2] =
     [include_str!("../compat/samples/definitions-3.13.json"), include_str!("../compat/samples/definitions-4.2.json")];
@@ -91,6 +93,20 @@ fn an_imported_cluster_name_is_in_force_and_survives_a_crash() {
     import(&broker, &json!({"global_parameters": [{"name": "cluster_name", "value": "shop-eu"}]})).success();
     broker.crash_and_resume();
     assert!(broker.ctl("environment").contains("shop-eu"));
+    assert_eq!(greeted_as(&broker), "shop-eu");
+
+    broker.ctl("set_cluster_name shop-us");
+    assert_eq!(broker.ctl_json("cluster_status")["cluster_name"], "shop-us");
+    assert_eq!(greeted_as(&broker), "shop-us");
+}
+
+fn greeted_as(broker: &Broker) -> String {
+    Raw::knock(broker).find(|method| match method {
+        Method::ConnectionStart { server_properties, .. } => {
+            Some(server_properties.get("cluster_name")?.as_str()?.into())
+        }
+        _ => None,
+    })
 }
 
 #[test]

@@ -119,7 +119,7 @@ impl Raw {
         assert_eq!(error.map(|error| error.kind()), Some(io::ErrorKind::WouldBlock));
     }
 
-    fn find<T>(&mut self, pick: impl Fn(Method) -> Option<T>) -> T {
+    pub fn find<T>(&mut self, pick: impl Fn(Method) -> Option<T>) -> T {
         loop {
             let Some((frame, len)) = Frame::parse(&self.unread, 0).unwrap() else {
                 let mut buffer = [0; 4096];

@@ -8,10 +8,10 @@ use super::{
 };
 use crate::access::{Permissions, TopicPermissions, User};
 use crate::admin::topology::sorted;
-use crate::admin::{Admin, PRODUCT_NAME, PRODUCT_VERSION, Result};
-use crate::amqp::RABBITMQ_VERSION;
+use crate::admin::{Admin, Result};
 use crate::amqp::wire::RESERVED_PREFIX;
 use crate::policy::PolicyKind;
+use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::routing::Destination;
 use crate::vhost::{VHost, VHostSpec};
 

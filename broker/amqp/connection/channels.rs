@@ -5,6 +5,7 @@ use std::task::{Poll, Waker};
 
 use super::handshake::no_access;
 use super::numbered::Numbered;
+use crate::access::IMPERSONATOR;
 use crate::amqp::channel::{Channel, Target};
 use crate::amqp::session::Session;
 use crate::amqp::wire::{AmqpError, Frame, FrameKind, Method};
@@ -267,7 +268,7 @@ impl Channels {
         let Some(grant) = access.grant(&profile.user, &profile.vhost) else {
             return Err(Fault(AmqpError::connection_forced(no_access(&profile.user, &profile.vhost).text), NO_METHOD));
         };
-        session.publisher.set_rights(Some(grant.clone()), access.has_tag(&profile.user, "impersonator"));
+        session.publisher.set_rights(Some(grant.clone()), access.has_tag(&profile.user, IMPERSONATOR));
         session.grant = grant;
         self.check_each(|channel, session| channel.recheck_permissions(session))
     }
@@ -295,6 +296,7 @@ impl Channels {
 
 impl Drop for Channels {
     fn drop(&mut self) {
+        self.session.node.resources.forget_waker(self.session.client.id);
         self.release_all();
     }
 }

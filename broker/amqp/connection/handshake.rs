@@ -9,10 +9,8 @@ use crate::amqp::wire::frame::MIN_FRAME_MAX;
 use crate::amqp::wire::{AmqpError, LongStr, Method, Table, TableRef, Value};
 use crate::node::Node;
 use crate::node::clients::{Client, ConnectionLimits, Ends, Profile};
+use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::vhost::VHost;
-
-/// The release of RabbitMQ whose behaviour this matches, for the tools that ask.
-pub const RABBITMQ_VERSION: &str = "4.2.0";
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -75,12 +73,12 @@ fn hang_up(cause: String) -> Refusal {
 
 pub fn greet(node: &Node, output: &mut Output) {
     let mut properties = Table::from_iter([
-        ("product", "Leveret"),
+        ("product", PRODUCT_NAME),
         ("version", RABBITMQ_VERSION),
-        ("product_name", "Leveret"),
-        ("product_version", env!("CARGO_PKG_VERSION")),
+        ("product_name", PRODUCT_NAME),
+        ("product_version", PRODUCT_VERSION),
         ("platform", "Rust"),
-        ("cluster_name", &node.config.cluster_name),
+        ("cluster_name", &node.cluster_name.lock()),
     ]);
     properties.insert("capabilities", Value::Table(CAPABILITIES.map(|name| (name, true)).into_iter().collect()));
     let properties = properties.to_bytes();

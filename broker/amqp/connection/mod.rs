@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use self::channels::{Fault, NO_METHOD};
-pub use self::handshake::RABBITMQ_VERSION;
 use self::handshake::{EARLY_FRAME_MAX, Handshake, Refusal};
 use self::open::{Ending, Open};
 use super::input::Input;

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use tonic::{Request, Response};
 
 use super::values::fields;
-use super::{Replies, Reply, Service, invalid, listing, open};
-use crate::admin::{self, Admin, ClientFilter, OpenChannel, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place};
-use crate::amqp::RABBITMQ_VERSION;
+use super::{Replies, Reply, Service, done, invalid, listing, open};
+use crate::admin::{self, Admin, ClientFilter, OpenChannel, Phase, Place};
 use crate::config::values::{factor, fraction, size};
 use crate::config::{DiskLimit, Source, Watermark};
 use crate::control::proto::set_limit_request::Value::{Absolute, Relative};
 use crate::control::proto::*;
 use crate::node::clients::Client;
+use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::resources::{self, Readings, TotalSource};
 
 #[tonic::async_trait]
@@ -63,6 +63,11 @@ impl node_server::Node for Service {
         let (admin, SetLogLevelRequest { level }) = open(request);
         admin.set_log_level(level.parse().map_err(invalid)?);
         Ok(Response::new(Empty {}))
+    }
+
+    async fn set_cluster_name(&self, request: Request<Name>) -> Reply<Empty> {
+        let (admin, Name { name }) = open(request);
+        done(admin.set_cluster_name(&name).await)
     }
 
     async fn stop(&self, request: Request<Empty>) -> Reply<Empty> {

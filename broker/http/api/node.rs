@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use super::totals::{depths, message_stats};
 use super::{done, ok};
-use crate::admin::{Admin, PRODUCT_NAME, PRODUCT_VERSION, Phase, Place, Totals};
-use crate::amqp::RABBITMQ_VERSION;
+use crate::admin::{Admin, Phase, Place, Totals};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply};
 use crate::http::history::Trend;
 use crate::http::listing;
 use crate::http::payload::Payload;
 use crate::http::tag::Tag;
+use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::resources::Alarm;
 use crate::routing::ExchangeKind;
 

@@ -4,9 +4,9 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::sections::{SECTIONS, Section};
 use super::widgets::{bytes, link};
-use crate::admin::{PRODUCT_NAME, PRODUCT_VERSION};
 use crate::http::call::Call;
 use crate::http::tag::Tag;
+use crate::product::{PRODUCT_NAME, PRODUCT_VERSION};
 use crate::resources::Alarm;
 
 #[derive(Default)]

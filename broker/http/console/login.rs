@@ -9,12 +9,12 @@ use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 
 use super::layout;
-use crate::admin::PRODUCT_NAME;
 use crate::http::Site;
 use crate::http::error::{Refusal, Reply};
 use crate::http::payload::Payload;
 use crate::http::query::Query;
 use crate::node::clients::Ends;
+use crate::product::PRODUCT_NAME;
 
 /// Anyone may send one, so it is small.
 const FORM_BYTES: usize = 16 << 10;
