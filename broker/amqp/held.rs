@@ -19,32 +19,33 @@ const FAR_AHEAD: usize = 16;
 pub struct Held {
     node: Arc<Node>,
     share: Share,
+    uncommitted: Share,
 }
 
 impl Held {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { share: node.clients.held.share(), node }
+        Self { share: node.clients.held.share(), uncommitted: node.clients.uncommitted.share(), node }
     }
 
     pub fn add_content(&mut self, bytes: usize) -> Result<(), AmqpError> {
-        self.add(bytes, self.most_per_connection().max(self.node.resources.watermark()))
+        self.share.add(bytes);
+        self.check(&self.share, self.most_per_connection().max(self.node.resources.watermark()))
     }
 
     pub fn add_uncommitted(&mut self, bytes: usize) -> Result<(), AmqpError> {
-        self.add(bytes, LEAST_FOR_TRANSACTIONS.max(self.node.resources.watermark() / 4))
+        self.share.add(bytes);
+        self.uncommitted.add(bytes);
+        self.check(&self.uncommitted, LEAST_FOR_TRANSACTIONS.max(self.node.resources.watermark() / 4))
     }
 
     fn most_per_connection(&self) -> u64 {
         MOST_PER_CONNECTION + self.node.config.max_message_size
     }
 
-    fn add(&mut self, bytes: usize, most_in_broker: u64) -> Result<(), AmqpError> {
-        self.share.add(bytes);
+    fn check(&self, pooled: &Share, most_in_broker: u64) -> Result<(), AmqpError> {
         let (most, scope) = match self.most_per_connection() {
             most if self.share.bytes() > most => (most, "on this connection"),
-            _ if self.share.is_excessive(most_in_broker, self.node.clients.count()) => {
-                (most_in_broker, "in this broker")
-            }
+            _ if pooled.is_excessive(most_in_broker) => (most_in_broker, "in this broker"),
             _ => return Ok(()),
         };
         Err(AmqpError::resource_error(format!(
@@ -52,8 +53,13 @@ impl Held {
         )))
     }
 
-    pub fn release(&mut self, bytes: usize) {
+    pub fn release_content(&mut self, bytes: usize) {
         self.share.release(bytes);
+    }
+
+    pub fn release_uncommitted(&mut self, bytes: usize) {
+        self.share.release(bytes);
+        self.uncommitted.release(bytes);
     }
 
     /// How much to reserve for a body of which `arrived` bytes are here, since its header is only the client's word.

@@ -35,6 +35,11 @@ impl Unread {
         output.most_packed = self.deliveries + replies;
     }
 
+    /// For a client that has hung up, whose output is thrown away.
+    pub fn forget(&mut self) {
+        self.share.set(0);
+    }
+
     /// Counts what waits, `delivered` bytes of which have just been added by deliveries.
     #[inline]
     pub fn count(&mut self, output: &mut Output, delivered: usize) {

@@ -50,6 +50,12 @@ struct Site {
     unsent: Unsent,
 }
 
+impl Site {
+    fn unsent_budget(&self) -> usize {
+        LEAST_UNSENT_BYTES.max(self.admin.node().resources.watermark() as usize / 8)
+    }
+}
+
 type Routes = Router<Arc<Site>>;
 
 /// Each request has its connection's [`Ends`](crate::node::clients::Ends) among its extensions.
@@ -77,8 +83,7 @@ fn routes(site: Arc<Site>) -> Router {
 }
 
 async fn hold(State(site): State<Arc<Site>>, response: Response) -> Response {
-    let share = site.admin.node().resources.readings().watermark_bytes() / 8;
-    site.unsent.hold(response, LEAST_UNSENT_BYTES.max(share as usize)).await
+    site.unsent.hold(response, site.unsent_budget()).await
 }
 
 /// Needs no login. An alarm does not fail it, since restarting the broker would cure none.

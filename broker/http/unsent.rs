@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, HttpBody, to_bytes};
 use axum::http::header;
@@ -13,8 +13,15 @@ use parking_lot::Mutex;
 
 /// A reply no longer than this is handed to its connection whole.
 const CHUNK_BYTES: usize = 128 << 10;
+/// A reply that was read within this time is cut off only once those read more recently take twice the budget.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// An extension of a reply that holds the only copy of some messages, and so is never cut off.
+#[derive(Clone)]
+pub struct Irreplaceable;
 
 struct Reply {
+    irreplaceable: bool,
     /// Absent once it is cut off.
     body: Option<Bytes>,
     sent: usize,
@@ -47,10 +54,18 @@ impl Unsent {
         let (mut head, body) = response.into_parts();
         let body = to_bytes(body, usize::MAX).await.expect("every reply is made in memory");
         head.headers.insert(header::CONTENT_LENGTH, body.len().into());
-        let reply = Arc::new(Mutex::new(Reply { body: Some(body), sent: 0, read_at: Instant::now() }));
+        let irreplaceable = head.extensions.get::<Irreplaceable>().is_some();
+        let reply = Arc::new(Mutex::new(Reply { irreplaceable, body: Some(body), sent: 0, read_at: Instant::now() }));
         self.add(&reply, budget_bytes);
         let chunks = std::iter::from_fn(move || reply.lock().next_chunk());
         Response::from_parts(head, Body::from_stream(tokio_stream::iter(chunks)))
+    }
+
+    /// The bytes of the replies that cannot be cut off.
+    pub fn irreplaceable_bytes(&self) -> usize {
+        let size =
+            |reply: Arc<Mutex<Reply>>| Some(reply.lock()).filter(|reply| reply.irreplaceable).map(|reply| reply.size());
+        self.0.lock().iter().filter_map(Weak::upgrade).filter_map(size).sum()
     }
 
     fn add(&self, reply: &Arc<Mutex<Reply>>, budget_bytes: usize) {
@@ -59,11 +74,17 @@ impl Unsent {
         others.sort_by_cached_key(|other| other.lock().read_at);
         let mut total = reply.lock().size();
         for other in others.iter().rev() {
-            total += other.lock().size();
-            if total > budget_bytes {
-                tracing::warn!("an HTTP reply is cut off, because replies of over {budget_bytes} bytes are unread");
-                other.lock().body = None;
+            let mut older = other.lock();
+            let is_over = if older.read_at.elapsed() < GRACE {
+                total > 2 * budget_bytes
             } else {
+                total + older.size() > budget_bytes
+            };
+            if is_over && !older.irreplaceable {
+                tracing::warn!("an HTTP reply is cut off, because replies of over {budget_bytes} bytes are unread");
+                older.body = None;
+            } else {
+                total += older.size();
                 replies.push(Arc::downgrade(other));
             }
         }
@@ -73,22 +94,35 @@ impl Unsent {
 
 #[cfg(test)]
 mod tests {
-    use tokio_stream::StreamExt;
-
     use super::*;
 
     const SIZE: usize = 3 * CHUNK_BYTES;
 
+    /// Holds a reply for each of `seconds_unread`, oldest first, and then one more. Returns which come whole.
+    async fn survivors(seconds_unread: &[u64], irreplaceable: Option<usize>) -> Vec<bool> {
+        let (unsent, mut bodies) = (Unsent::default(), Vec::new());
+        for (at, seconds) in seconds_unread.iter().enumerate() {
+            let mut response = Response::new(vec![7; SIZE].into());
+            if irreplaceable == Some(at) {
+                response.extensions_mut().insert(Irreplaceable);
+            }
+            bodies.push(unsent.hold(response, 100 * SIZE).await.into_body());
+            unsent.0.lock().last().unwrap().upgrade().unwrap().lock().read_at -= Duration::from_secs(*seconds);
+        }
+        bodies.push(unsent.hold(Response::new(vec![7; SIZE].into()), 2 * SIZE).await.into_body());
+        assert_eq!(unsent.irreplaceable_bytes(), irreplaceable.map_or(0, |_| SIZE));
+        let mut whole = Vec::new();
+        for body in bodies {
+            whole.push(to_bytes(body, SIZE).await.is_ok_and(|body| body == vec![7; SIZE]));
+        }
+        whole
+    }
+
     #[tokio::test]
-    async fn past_the_budget_the_reply_that_was_read_longest_ago_is_cut_off() {
-        let unsent = Unsent::default();
-        let reply = async || unsent.hold(Response::new(vec![7; SIZE].into()), 2 * SIZE).await.into_body();
-        drop(reply().await);
-        let (mut read, neglected) = (reply().await.into_data_stream(), reply().await);
-        read.next().await.unwrap().unwrap();
-        let newest = reply().await;
-        assert!(to_bytes(neglected, SIZE).await.is_err());
-        assert_eq!(to_bytes(Body::from_stream(read), SIZE).await.unwrap().len(), SIZE - CHUNK_BYTES);
-        assert_eq!(to_bytes(newest, SIZE).await.unwrap(), vec![7; SIZE]);
+    async fn past_the_budget_neglected_replies_are_cut_off_and_far_past_it_others_too() {
+        assert_eq!(survivors(&[9, 8, 7], None).await, [false, false, true, true]);
+        assert_eq!(survivors(&[9, 0, 0], None).await, [false, true, true, true]);
+        assert_eq!(survivors(&[0; 5], None).await, [false, true, true, true, true, true]);
+        assert_eq!(survivors(&[9, 8, 7], Some(0)).await, [true, false, true, true]);
     }
 }

@@ -21,7 +21,7 @@ use lapin::{
     options::{BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
@@ -58,6 +58,9 @@ impl Broker {
     }
 
     fn launch(prelude: Option<String>, file_name: &str, text: &str) -> Self {
+        // Tests that run side by side hold more sockets than the usual soft limit allows.
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
         let dir = tempfile::tempdir().unwrap();
         let config = dir.path().join(file_name);
         fs::write(&config, text).unwrap();

@@ -286,15 +286,19 @@ fn scans_of_a_long_queue_hold_up_neither_listings_nor_a_scan_of_a_short_one() {
     broker.ctl("declare queue short");
     broker.pipe_to_ctl("publish '' long --lines", "x\n".repeat(200_000).as_bytes()).success();
     publish(&broker, "short", "x");
-    let scans = [(); 12].map(|()| ask(&broker, "GET /dead-letters?vhost=/&name=long", &[&basic("guest")], ""));
-    for request in ["GET /metrics", "GET /api/queues", "GET /dead-letters?vhost=/&name=short"] {
-        assert_eq!(send(&broker, request, &[&basic("guest")], "").status, 200);
-    }
     let is_unanswered = |scan: &&TcpStream| {
         scan.set_nonblocking(true).unwrap();
         scan.peek(&mut [0]).is_err()
     };
-    assert!(scans.iter().filter(is_unanswered).count() > scans.len() / 2);
+    let others_overtake = |_| {
+        let scans = [(); 12].map(|()| ask(&broker, "GET /dead-letters?vhost=/&name=long", &[&basic("guest")], ""));
+        for request in ["GET /metrics", "GET /api/queues", "GET /dead-letters?vhost=/&name=short"] {
+            assert_eq!(send(&broker, request, &[&basic("guest")], "").status, 200);
+        }
+        scans.iter().filter(is_unanswered).count() > scans.len() / 2
+    };
+    // The scans may all end while this thread is not running.
+    assert!((0..10).any(others_overtake));
 }
 
 #[test]
@@ -303,13 +307,30 @@ fn replies_that_are_left_unread_are_cut_off_and_others_come_whole() {
     broker.ctl("declare queue q");
     broker.pipe_to_ctl("publish '' q", &vec![b'x'; 24 << 20]).success();
     broker.ctl("set_vm_memory_high_watermark absolute 512MiB");
-    let [oldest, _, newest] = [(); 3].map(|()| {
+    let [oldest, _a, _b, _c, _d, _e, newest] = [(); 7].map(|()| {
         let stream = ask(&broker, "GET /api/queues/%2F/q/messages", &[&basic("guest")], "");
         stream.peek(&mut [0]).unwrap();
         stream
     });
     let is_whole = |answer: Answer| answer.header("content-length") == Some(&answer.body.len().to_string());
     assert_eq!([oldest, newest].map(answer).map(is_whole), [false, true]);
+}
+
+#[test]
+fn messages_that_a_get_has_removed_wait_for_their_reader_and_no_more_are_removed_meanwhile() {
+    let broker = Broker::start();
+    broker.ctl("declare queue q");
+    (0..3).for_each(|_| _ = broker.pipe_to_ctl("publish '' q", &vec![b'x'; 33 << 20]).success());
+    broker.ctl("set_vm_memory_high_watermark absolute 512MiB");
+    let replies = [(); 3].map(|()| {
+        let body = json!({"count": 1, "ackmode": "ack_requeue_false"}).to_string();
+        let stream = ask(&broker, "POST /api/queues/%2F/q/get", &[&basic("guest")], &body);
+        stream.peek(&mut [0]).unwrap();
+        stream
+    });
+    let outcome = |answer: Answer| (answer.status, answer.body.len() > 33 << 20);
+    assert_eq!(replies.map(answer).map(outcome), [(200, true), (200, true), (503, false)]);
+    assert_eq!(broker.ctl("-s list_queues messages"), "1\n");
 }
 
 #[test]

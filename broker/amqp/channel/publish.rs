@@ -134,7 +134,9 @@ impl Channel {
     /// Takes the unfinished message, if there is one, off the connection's account.
     pub fn take_incoming(&mut self, session: &mut Session) -> Option<Incoming> {
         let incoming = *self.incoming.take()?;
-        session.held.release(incoming.body.len() + incoming.header.as_ref().map_or(0, |(_, bytes)| bytes.len()));
+        session
+            .held
+            .release_content(incoming.body.len() + incoming.header.as_ref().map_or(0, |(_, bytes)| bytes.len()));
         Some(incoming)
     }
 

@@ -91,7 +91,7 @@ impl Channel {
     pub(super) fn abandon_transaction(&mut self, session: &mut Session) {
         if let Some(transaction) = &mut self.transaction {
             let abandoned = std::mem::replace(transaction, Transaction::new(session));
-            session.held.release(abandoned.held_bytes);
+            session.held.release_uncommitted(abandoned.held_bytes);
             if !abandoned.settlements.is_empty() {
                 self.unacked.restore(abandoned.settlements.into_iter().map(|(sent, _)| sent));
             }

@@ -267,6 +267,8 @@ impl Open {
         let session = &mut self.channels.session;
         (session.replies_wait, self.heartbeat, session.next_timeout, self.shrink_at) = (false, NEVER, NEVER, NEVER);
         session.ready_consumers.clear();
+        session.client.take_replies(usize::MAX);
+        self.unread.forget();
         if self.blocked && !std::mem::replace(&mut session.orphaned, true) {
             input.shrink();
             session.publisher = session.publisher.fresh();

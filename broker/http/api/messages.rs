@@ -17,6 +17,7 @@ use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::path::exchange_meant;
 use crate::http::payload::{self, Payload};
+use crate::http::unsent::Irreplaceable;
 use crate::queue::{Disposition, Requeue};
 
 const DEFAULT_COUNT: u64 = 10;
@@ -224,13 +225,22 @@ pub async fn get(call: Call, payload: Payload) -> Reply {
         AckMode::AckRequeueFalse => Disposition::Ack,
         AckMode::RejectRequeueFalse => Disposition::Discard,
     };
+    let removes = !matches!(disposition, Disposition::Requeue(_));
+    if removes && call.site.unsent.irreplaceable_bytes() > call.site.unsent_budget() {
+        let reason = "messages that were taken earlier have yet to be read; try again later";
+        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason));
+    }
     let fetch = call.admin.fetch(&call.names.vhost, &call.names.name, count.min(MAX_COUNT), disposition);
     let describe = move |(message, left): &(Message, u64)| {
         let mut described = form.describe(message);
         described["message_count"] = (*left).into();
         described
     };
-    call.with_messages(fetch, move |_, messages| ok(messages.iter().map(describe).collect())).await?
+    let mut reply = call.with_messages(fetch, move |_, messages| ok(messages.iter().map(describe).collect())).await??;
+    if removes {
+        reply.extensions_mut().insert(Irreplaceable);
+    }
+    Ok(reply)
 }
 
 pub async fn peek(call: Call) -> Reply {

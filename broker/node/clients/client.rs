@@ -145,6 +145,9 @@ impl Client {
             taken.push(reply);
         }
         mailbox.reply_share.release(bytes);
+        if mailbox.replies.is_empty() {
+            mailbox.replies.shrink_to(64);
+        }
         (taken, !mailbox.replies.is_empty())
     }
 

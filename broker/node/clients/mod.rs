@@ -49,6 +49,8 @@ pub struct Clients {
     pub orphaned: Pool,
     /// Bodies that are still arriving, and uncommitted transactions.
     pub held: Pool,
+    /// The transactions alone.
+    pub uncommitted: Pool,
     /// Replies that wait for their clients to read.
     pub unread_replies: Pool,
     direct_replies: Pool,
@@ -128,7 +130,7 @@ impl Clients {
     /// Passes on a direct reply, unless too many wait for its asker, or for all askers together.
     pub fn reply(&self, (client, channel): &Asker, message: Records, most_in_broker: u64) {
         client.reply(*channel, message, |waiting| {
-            waiting.bytes() < MOST_REPLY_BYTES && !waiting.is_excessive(most_in_broker, self.count())
+            waiting.bytes() < MOST_REPLY_BYTES && !waiting.is_excessive(most_in_broker)
         });
     }
 }

@@ -4,17 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Default)]
-pub struct Pool(Arc<AtomicU64>);
+struct Totals {
+    bytes: AtomicU64,
+    /// The shares that are not empty.
+    holders: AtomicU64,
+}
+
+#[derive(Default)]
+pub struct Pool(Arc<Totals>);
 
 impl Pool {
     pub fn share(&self) -> Share {
-        Share { total: self.0.clone(), bytes: 0 }
+        Share { pool: self.0.clone(), bytes: 0 }
     }
 }
 
 /// It leaves its pool when it is dropped.
 pub struct Share {
-    total: Arc<AtomicU64>,
+    pool: Arc<Totals>,
     bytes: u64,
 }
 
@@ -27,13 +34,16 @@ impl Share {
     /// Of all the pool's shares.
     #[inline]
     pub fn total(&self) -> u64 {
-        self.total.load(Relaxed)
+        self.pool.bytes.load(Relaxed)
     }
 
     #[inline]
     pub fn set(&mut self, bytes: u64) {
         if bytes != self.bytes {
-            self.total.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.pool.bytes.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            if bytes == 0 || self.bytes == 0 {
+                self.pool.holders.fetch_add(u64::from(bytes > 0).wrapping_sub(u64::from(self.bytes > 0)), Relaxed);
+            }
             self.bytes = bytes;
         }
     }
@@ -47,9 +57,9 @@ impl Share {
     }
 
     /// Whether the pool is over `most`, and this share is large enough to take the blame.
-    /// However many `connections` there are, those that are spared add up to no more than a quarter of `most`.
-    pub fn is_excessive(&self, most: u64, connections: u64) -> bool {
-        self.total() > most && self.bytes > most / (4 * connections).max(256)
+    /// However many hold a share, those that are spared add up to no more than half of `most`.
+    pub fn is_excessive(&self, most: u64) -> bool {
+        self.total() > most && self.bytes > most / (self.pool.holders.load(Relaxed).pow(2) / 16).max(256)
     }
 }
 
@@ -70,14 +80,24 @@ mod tests {
             let pool = Pool::default();
             let mut shares: Vec<_> = (0..connections).map(|_| pool.share()).collect();
             for share in &mut shares {
-                while !share.is_excessive(MOST, connections) {
+                while !share.is_excessive(MOST) {
                     share.add(10);
                 }
                 share.release(10);
             }
-            assert!((MOST - 10..=MOST + MOST / 4).contains(&shares[0].total()), "{connections} connections");
+            assert!((MOST - 10..=MOST + MOST / 2).contains(&shares[0].total()), "{connections} connections");
             drop(shares);
             assert_eq!(pool.share().total(), 0);
         }
+    }
+
+    #[test]
+    fn idle_connections_bring_no_blame_on_a_small_share() {
+        let pool = Pool::default();
+        let mut shares: Vec<_> = (0..5000).map(|_| pool.share()).collect();
+        shares.iter_mut().for_each(|share| [1, 0].into_iter().for_each(|bytes| share.set(bytes)));
+        shares[0].set(1 << 20);
+        shares[1].set(1 << 12);
+        assert_eq!([0, 1].map(|at| shares[at].is_excessive(1 << 20)), [true, false]);
     }
 }
