@@ -15,7 +15,8 @@ use crate::vocabulary::{Fields, Queue, body_of};
 
 const START: Micros = 1_700_000_000_000_000;
 /// So small that a short script fills and reuses files.
-const SIZES: Sizes = Sizes { journal_file: 16 << 10, segment: 8 << 10, block: 1000, checkpoint_interval: 24 << 10, marks: 0 };
+const SIZES: Sizes =
+    Sizes { journal_file: 16 << 10, segment: 8 << 10, block: 1000, checkpoint_interval: 24 << 10, marks: 0 };
 /// Ends a step in which messages go round for ever, as a script may rightly have them do.
 const MOST_ROUNDS: usize = 100;
 
