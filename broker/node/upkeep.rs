@@ -69,7 +69,7 @@ impl Upkeep {
         engine.all_backlogs().iter().try_for_each(|queue| queue.store_marks(&mut self.vacated))
     }
 
-    /// Empties the segments that were mostly garbage in two surveys running. One that a queue is draining is gone
+    /// Empties the segments that were mostly garbage in two surveys running. One that consumers are emptying is gone
     /// before the second.
     fn compact(&mut self, engine: &Engine) -> io::Result<()> {
         let store = engine.store();

@@ -122,8 +122,8 @@ impl Queue {
         }
     }
 
-    /// Rewrites the live messages and the marks that it has in `segments`. The extents that they leave go to `vacated`, which must
-    /// keep them until a checkpoint no longer names them.
+    /// Rewrites the live messages and the marks that it has in `segments`. The extents that they leave go to `vacated`,
+    /// which must keep them until a checkpoint no longer names them.
     pub fn relocate(self: &Arc<Self>, segments: &HashSet<SegmentId>, vacated: &mut Vec<Extent>) -> io::Result<()> {
         let is_there =
             |extent: Option<&Extent>| extent.is_some_and(|extent| segments.contains(&extent.place().segment));

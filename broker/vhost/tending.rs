@@ -51,10 +51,12 @@ impl VHost {
         attempt(Chore::Reading, &mut || queue.fetch_near().map(|()| None));
         attempt(Chore::Paging, &mut || Ok((!queue.page_out()?).then_some(FOR_ROOM)));
 
-        if queue.lock().has_expired() {
+        let state = queue.lock();
+        let (has_expired, is_over) = (state.has_expired(), state.has_drained() || self.must_give_way(queue, &state));
+        drop(state);
+        if has_expired {
             self.retire_queue(queue, State::has_expired);
-        }
-        if queue.lock().has_drained() || self.must_give_way(queue) {
+        } else if is_over {
             self.end_drained(queue);
         }
     }
@@ -75,8 +77,7 @@ impl VHost {
     }
 
     /// Deleting a queue is how an operator makes room, so a large one does not wait for room to drain.
-    fn must_give_way(&self, queue: &Arc<Queue>) -> bool {
-        let state = queue.lock();
+    fn must_give_way(&self, queue: &Queue, state: &State) -> bool {
         let gives_way = state.is_deleted() && self.lacks_room() && state.size() >= LEAST_TO_GIVE_WAY;
         if gives_way {
             tracing::warn!(

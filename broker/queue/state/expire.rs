@@ -207,15 +207,10 @@ impl State {
         let fetch = self.backlog.to_fetch().next().map_or(NEVER, |(deadline, _)| deadline.saturating_sub(FETCH_AHEAD));
         let due = if self.departing_count < MOST_DEPARTING { self.backlog.next_due() } else { NEVER };
         match due.min(fetch) {
+            next if !self.is_deleted() => next,
             // Its time stands still, so what is not due never will be.
-            next if self.is_deleted() => {
-                if next <= self.now {
-                    0
-                } else {
-                    NEVER
-                }
-            }
-            next => next,
+            next if next <= self.now => 0,
+            _ => NEVER,
         }
     }
 
