@@ -18,3 +18,4 @@ pub mod server;
 pub mod store;
 pub mod tls;
 pub mod vhost;
+pub mod wire;

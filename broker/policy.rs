@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Pattern;
-use crate::amqp::wire::{Table, Value};
+use crate::wire::{Table, Value};
 
 /// An operator policy caps what users' policies and arguments ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use leveret::amqp::Connection;
-use leveret::amqp::wire::{ContentHeader, Frame, FrameKind, LongStr, Method, Properties, TableRef, frame};
 use leveret::node::Node;
 use leveret::node::clients::Ends;
+use leveret::wire::{ContentHeader, Frame, FrameKind, LongStr, Method, Properties, TableRef, frame};
 
 use crate::vocabulary::body_of;
 

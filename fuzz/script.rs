@@ -1,7 +1,7 @@
 //! The fuzzer's input: what two clients send, and what befalls the broker meanwhile.
 
 use arbitrary::Arbitrary;
-use leveret::amqp::wire::{Frame, FrameKind, Method, frame};
+use leveret::wire::{Frame, FrameKind, Method, frame};
 
 use crate::vocabulary::{Exchange, Fields, Key, Kind, Letter, Queue, Tag};
 

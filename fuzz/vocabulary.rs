@@ -1,7 +1,7 @@
 //! Names and arguments from small sets, so that the steps of a random script meet one another.
 
 use arbitrary::{Arbitrary, Result, Unstructured};
-use leveret::amqp::wire::{Properties, Table, TableRef, Value};
+use leveret::wire::{Properties, Table, TableRef, Value};
 
 macro_rules! words {
     ($($name:ident = $words:expr;)*) => {$(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Pattern, PatternError};
-use crate::amqp::wire::AmqpError;
+use crate::wire::AmqpError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {

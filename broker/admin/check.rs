@@ -7,11 +7,11 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 
 use super::Admin;
-use crate::amqp::wire::Properties;
 use crate::queue::Queue;
 use crate::queue::settings::{DeadLetter, Overflow, QueueSettings};
 use crate::routing::{Destination, ExchangeKind, Message, Origin, Router, Scratch};
 use crate::vhost::{UNDELIVERABLE, VHost};
+use crate::wire::Properties;
 
 /// Stands for a routing key that cannot be known. Only a binding that takes every key takes it.
 const ANY_KEY: &str = "\0";

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Admin, ErrorKind, Result};
-use crate::amqp::wire::AmqpError;
 use crate::node::clients::{ChannelInfo, Client, ConsumerInfo};
+use crate::wire::AmqpError;
 
 /// Picks the connections that match every field given.
 #[derive(Clone, Copy, Default)]

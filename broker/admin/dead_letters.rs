@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::error::invalid;
 use super::messages::unix_ms;
 use super::{Admin, ErrorKind, Result};
-use crate::amqp::wire::{MAX_SHORT_STRING, Properties};
 use crate::clock::Clock;
 use crate::queue::death::{self, DeathEntry, DeathReason};
 use crate::queue::{Page, Scanned};
+use crate::wire::{MAX_SHORT_STRING, Properties};
 
 /// A client may have written the headers, and so made each message a group of its own.
 const MOST_GROUPS: usize = 50_000;

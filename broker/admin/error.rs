@@ -1,7 +1,7 @@
 //! Why an operator's action was refused.
 
 use crate::access::PatternError;
-use crate::amqp::wire::{AmqpError, ReplyCode, check_short_string};
+use crate::wire::{AmqpError, ReplyCode, check_short_string};
 
 pub type Result<T, E = AdminError> = std::result::Result<T, E>;
 

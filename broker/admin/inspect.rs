@@ -8,8 +8,8 @@ use super::error::{invalid, stopping};
 use super::messages::{GATHERED_BYTES, unix_ms};
 use super::{Admin, ErrorKind, Message, Result};
 use crate::access::{Permission, ResourceKind};
-use crate::amqp::wire::{AmqpError, Properties, Resource};
 use crate::queue::{Page, Queue, Scan, Scanned};
+use crate::wire::{AmqpError, Properties, Resource};
 
 /// Messages in the order of delivery, a block at a time, so that any number take little memory.
 pub struct Pages {

@@ -5,11 +5,11 @@ use bytes::Bytes;
 use super::error::{invalid, malformed, stopping};
 use super::{Admin, Entered, Result};
 use crate::access::{Grant, IMPERSONATOR};
-use crate::amqp::wire::{Properties, ValueRef, check_short_string};
 use crate::clock::{Clock, Micros};
 use crate::queue::DELIVERY_COUNT_HEADER;
 use crate::store::{self, Body};
 use crate::vhost::{Publish, Publisher};
+use crate::wire::{Properties, ValueRef, check_short_string};
 
 /// What a content header frame takes besides the properties.
 const HEADER_FRAME_OVERHEAD: usize = 20;

@@ -13,13 +13,13 @@ use super::dead_letters::latest_death;
 use super::error::invalid;
 use super::{Admin, Entered, ErrorKind, Result};
 use crate::access::{Permission, ResourceKind};
-use crate::amqp::wire::{MAX_SHORT_STRING, Properties, Value};
 use crate::clock::NEVER;
 use crate::queue::death::{DeathEntry, DeathReason};
 use crate::queue::{DELIVERY_COUNT_HEADER, Page, Queue, Scan, Scanned, Sender};
 use crate::resources::Alarm;
 use crate::store::{Envelope, Run};
 use crate::vhost::{Move, ttl_of};
+use crate::wire::{MAX_SHORT_STRING, Properties, Value};
 
 /// Under a rate, a second's messages go in this many steps.
 const STEPS_PER_SECOND: u32 = 20;

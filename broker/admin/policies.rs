@@ -6,10 +6,10 @@ use super::definitions::PolicyRule;
 use super::error::{check_name, invalid, malformed};
 use super::{Admin, ErrorKind, Result};
 use crate::access::Pattern;
-use crate::amqp::wire::Table;
 use crate::policy::{ApplyTo, Policy, PolicyKind};
 use crate::queue::spec::validate_policy;
 use crate::vhost::VHost;
+use crate::wire::Table;
 
 impl PolicyRule {
     pub(super) fn checked(&self, kind: PolicyKind, name: &str) -> Result<Policy> {

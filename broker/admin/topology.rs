@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::error::{invalid, malformed};
 use super::{Admin, Result};
-use crate::amqp::wire::{AmqpError, Properties, Resource, Table, TableRef, check_short_string};
 use crate::policy::{Applied, Policy, Target};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::queue::{Queue, Stats};
 use crate::routing::{self, Binding, DELAY_HEADER, Destination, ExchangeSpec, Origin, Router, Scratch};
 use crate::vhost::{Actor, Editor, Topology, VHost};
+use crate::wire::{AmqpError, Properties, Resource, Table, TableRef, check_short_string};
 
 pub struct QueueInfo {
     pub queue: Arc<Queue>,

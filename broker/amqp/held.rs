@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use super::wire::AmqpError;
 use crate::node::Node;
 use crate::node::clients::Share;
+use crate::wire::AmqpError;
 
 /// What one connection may hold beyond one message of the largest size.
 const MOST_PER_CONNECTION: u64 = 256 << 20;

@@ -1,4 +1,4 @@
-//! AMQP 0-9-1: the codec, connections and channels as state machines, and the task that gives one a socket.
+//! AMQP 0-9-1: connections and channels as state machines, and the task that gives one a socket.
 
 mod channel;
 mod connection;
@@ -8,7 +8,6 @@ mod output;
 mod session;
 mod socket;
 mod unread;
-pub mod wire;
 
 pub use connection::Connection;
 pub use socket::{Transport, serve};

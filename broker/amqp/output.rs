@@ -5,8 +5,8 @@ use std::io::IoSlice;
 
 use bytes::Bytes;
 
-use super::wire::{FrameKind, Method, frame};
 use crate::store::{Body, Position};
+use crate::wire::{FrameKind, Method, frame};
 
 /// Something that takes its place at an offset of the packed bytes.
 enum Insert {

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::held::Held;
 use super::output::Output;
 use super::unread;
-use super::wire::{Table, Value};
 use crate::access::Grant;
 use crate::clock::{Micros, NEVER};
 use crate::node::Node;
@@ -16,6 +15,7 @@ use crate::node::clients::{Asker, Client, ConsumerKey};
 use crate::queue::Queue;
 use crate::store::{Position, QueueId, Records};
 use crate::vhost::{Actor, Committed, Publisher, VHost};
+use crate::wire::{Table, Value};
 
 /// What the client said about itself that changes how it is served.
 #[derive(Clone, Copy, Default)]

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use crate::admin::{AdminError, ErrorKind};
-use crate::amqp::wire::AmqpError;
+use crate::wire::AmqpError;
 
 pub type Result<T, E = Refusal> = std::result::Result<T, E>;
 pub type Reply = Result<Response>;

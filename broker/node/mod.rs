@@ -17,12 +17,12 @@ use self::clients::Clients;
 pub use self::engine::Engine;
 pub use self::upkeep::Upkeep;
 use crate::access::Access;
-use crate::amqp::wire::AmqpError;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::resources::Resources;
 use crate::store::disk::Folder;
 use crate::store::{OpenError, Sizes};
+use crate::wire::AmqpError;
 
 /// How long a stop waits for connections to hand back their messages.
 const CLOSING_TIME: Duration = Duration::from_secs(5);

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::amqp::wire::{ArrayRef, ArrayWriter, Properties, TableRef, ValueRef};
 use crate::routing::{BCC_HEADER, CC_HEADER};
+use crate::wire::{ArrayRef, ArrayWriter, Properties, TableRef, ValueRef};
 
 const HISTORY: &str = "x-death";
 const FIRST_DEATH: [&str; 3] = ["x-first-death-exchange", "x-first-death-queue", "x-first-death-reason"];
@@ -199,7 +199,7 @@ mod tests {
 
     use super::DeathReason::{Expired, MaxLen, Rejected};
     use super::*;
-    use crate::amqp::wire::Table;
+    use crate::wire::Table;
 
     fn message(headers: Json) -> Vec<u8> {
         let (headers, mut out) = (Table::from_json(&headers).unwrap().to_bytes(), Vec::new());

@@ -2,7 +2,7 @@
 
 use self::Takes::{Anything, AtLeast, Bool, Factor, Millis, Name, OneOf, Priority, Version};
 use super::spec::QueueType;
-use crate::amqp::wire::{AmqpError, MAX_SHORT_STRING, Table, Value};
+use crate::wire::{AmqpError, MAX_SHORT_STRING, Table, Value};
 
 /// The longest TTL or expiry that RabbitMQ takes: ten years.
 pub const MAX_TTL_MS: u64 = 315_360_000_000;

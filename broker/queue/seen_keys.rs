@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
-use crate::amqp::wire::ValueRef;
 use crate::store::{Lasts, SeenKey};
+use crate::wire::ValueRef;
 
 /// Keys are kept as digests, so that their length costs nothing and no publisher can make two collide.
 pub fn digest(key: ValueRef) -> [u8; 16] {

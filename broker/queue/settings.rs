@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::keys::{Key, MAX_TTL_MS};
 use super::spec::{QueueSpec, QueueType};
-use crate::amqp::wire::{Properties, Table, Value, ValueRef};
+use crate::wire::{Properties, Table, Value, ValueRef};
 
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
 const DEFAULT_RETRY_MIN_MS: i64 = 1000;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::keys::validate_policy;
 use super::keys::{KEYS, Key};
-use crate::amqp::wire::{AmqpError, Resource, Table, Value};
+use crate::wire::{AmqpError, Resource, Table, Value};
 
 pub const TYPE_ARGUMENT: &str = "x-queue-type";
 

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::Binding;
 use super::headers::write_comparable;
 use super::target::{BindingId, Target};
-use crate::amqp::wire::{AmqpError, Properties, Table, ValueRef};
+use crate::wire::{AmqpError, Properties, Table, ValueRef};
 
 #[derive(Debug, PartialEq)]
 enum HashOn {

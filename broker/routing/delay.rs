@@ -1,6 +1,6 @@
 //! The `x-delay` header of a message sent to a delayed exchange.
 
-use crate::amqp::wire::{Properties, ValueRef};
+use crate::wire::{Properties, ValueRef};
 
 pub const DELAY_HEADER: &str = "x-delay";
 

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::target::{BindingId, Target, Targets};
-use crate::amqp::wire::{AmqpError, Table, TableRef, Value, ValueRef};
+use crate::wire::{AmqpError, Table, TableRef, Value, ValueRef};
 
 const MATCH_KEY: &str = "x-match";
 

@@ -7,7 +7,7 @@ use super::headers::{HeadersIndex, HeadersScratch};
 use super::target::{BindingId, Target, Targets};
 use super::topic::{TopicScratch, Trie};
 use super::{Binding, ExchangeKind};
-use crate::amqp::wire::{AmqpError, Properties, Table};
+use crate::wire::{AmqpError, Properties, Table};
 
 #[derive(Debug)]
 pub(super) enum Index {

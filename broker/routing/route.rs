@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::index::IndexScratch;
 use super::target::Target;
 use super::{Router, delay_ms};
-use crate::amqp::wire::{AmqpError, ArrayRef, Properties, Resource, ValueRef};
+use crate::wire::{AmqpError, ArrayRef, Properties, Resource, ValueRef};
 
 /// An array of further routing keys.
 pub const CC_HEADER: &str = "CC";

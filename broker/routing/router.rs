@@ -9,7 +9,7 @@ use slab::Slab;
 use super::index::Index;
 use super::target::{BindingId, Target};
 use super::{Binding, Destination, ExchangeSpec};
-use crate::amqp::wire::{AmqpError, RESERVED_PREFIX, Resource, check_short_string};
+use crate::wire::{AmqpError, RESERVED_PREFIX, Resource, check_short_string};
 
 /// Values with a name for clients and a small number for bindings.
 #[derive(Debug)]

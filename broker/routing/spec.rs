@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::amqp::wire::{AmqpError, Resource, Table, Value};
+use crate::wire::{AmqpError, Resource, Table, Value};
 
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::ExchangeKind::{ConsistentHash, Delayed, Direct, Fanout, Headers, Topic};
 use super::*;
-use crate::amqp::wire::{AmqpError, Properties, ReplyCode, Table, TableRef, ValueRef};
+use crate::wire::{AmqpError, Properties, ReplyCode, Table, TableRef, ValueRef};
 
 type TestRouter = Router<String>;
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::amqp::wire::Properties;
 use crate::clock::{Micros, NEVER};
 use crate::queue::{ConsumerId, Disposition, Guard, Queue, Sender, Services};
 use crate::routing::delay_ms;
 use crate::store::{Body, Change, Envelope, LARGE_BODY, Position, QueueId, Records, Run};
+use crate::wire::Properties;
 
 const HEAVY: usize = 4 << 20;
 /// What a message takes in a queue besides its bytes.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Actor, Move, Topology, UNDELIVERABLE, VHost, ttl_of};
-use crate::amqp::wire::Properties;
 use crate::clock::NEVER;
 use crate::queue::death::{Death, DeathReason, would_cycle};
 use crate::queue::settings::DeadLetter;
@@ -14,6 +13,7 @@ use crate::queue::spec::QueueSpec;
 use crate::queue::{Departure, Opened, Queue, Sender};
 use crate::routing::{self, DELAY_HEADER, Origin, Scratch, delay_ms, elapsed_delay};
 use crate::store::{BlockId, Envelope, Message, Run, Slot};
+use crate::wire::Properties;
 
 /// Buffers that a worker keeps from one batch to the next.
 #[derive(Default)]

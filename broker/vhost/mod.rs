@@ -19,13 +19,13 @@ pub use self::editor::Editor;
 pub use self::publisher::{Publish, Publisher, ttl_of};
 pub use self::stored::recover;
 use crate::access::{Grant, Permission, ResourceKind};
-use crate::amqp::wire::{AmqpError, Resource, Table};
 use crate::policy::{Applied, Policies, Policy, Target};
 use crate::queue::settings::{QueueSettings, Setting};
 use crate::queue::spec::{QueueSpec, QueueType};
 use crate::queue::{Counters, Queue, Services};
 use crate::routing::Router;
 use crate::store::{Position, QueueId, Records};
+use crate::wire::{AmqpError, Resource, Table};
 
 /// The queue that keeps dead letters and delayed messages which reach no other. No policy or limit touches it.
 pub const UNDELIVERABLE: &str = "leveret.undeliverable";

@@ -8,12 +8,12 @@ use foldhash::HashMap;
 use super::batch::{Batch, Committed, stage};
 use super::{Topology, VHost};
 use crate::access::{Grant, Permission, ResourceKind};
-use crate::amqp::wire::{AmqpError, Properties, ValueRef};
 use crate::clock::{Micros, NEVER};
 use crate::queue::Queue;
 use crate::queue::keys::MAX_TTL_MS;
 use crate::routing::{self, BCC_HEADER, CC_HEADER, Origin, Scratch};
 use crate::store::{Body, Envelope};
+use crate::wire::{AmqpError, Properties, ValueRef};
 
 /// Bounds the route cache: its keys and their queues, counted together.
 const MOST_CACHED: usize = 32 << 10;

@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use super::{Commons, VHost, VHostSpec};
-use crate::amqp::wire::AmqpError;
 use crate::clock::Micros;
 use crate::policy::Policy;
 use crate::queue::Recovered;
 use crate::queue::spec::QueueSpec;
 use crate::routing::{Binding, ExchangeSpec};
 use crate::store::{Definition, Edits, OpenError, QueueId};
+use crate::wire::AmqpError;
 
 impl Definition for VHostSpec {
     const KIND: &str = "vhost";

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
-use leveret::amqp::wire::{Frame, FrameKind, LongStr, Method, Table, TableRef, Value, frame};
+use leveret::wire::{Frame, FrameKind, LongStr, Method, Table, TableRef, Value, frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret::amqp::wire::{ContentHeader, FrameKind, Method, Properties, TableRef};
+use leveret::wire::{ContentHeader, FrameKind, Method, Properties, TableRef};
 
 use super::connection::{CLOSE_CHANNEL, Connection, Reader, Writer};
 use super::error::{Error, Result};

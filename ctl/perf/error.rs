@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use humantime::format_duration;
-use leveret::amqp::wire::{DecodeError, Method};
+use leveret::wire::{DecodeError, Method};
 
 use super::ledger::Fault;
 

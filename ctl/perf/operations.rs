@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use leveret::amqp::wire::{ContentHeader, FrameKind, Method, Properties, TableRef, frame};
+use leveret::wire::{ContentHeader, FrameKind, Method, Properties, TableRef, frame};
 
 use super::connection::{CHANNEL, CLOSE_CHANNEL, Connection};
 use super::error::{Error, Result};

@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use leveret::amqp::wire::{FrameKind, Method};
+use leveret::wire::{FrameKind, Method};
 use tokio::sync::Notify;
 
 use super::connection::{CHANNEL, CLOSE_CHANNEL, Connection, Reader, Writer};

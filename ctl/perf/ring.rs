@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::IoSlice;
 
-use leveret::amqp::wire::{Method, Properties, TableRef, Value, frame};
+use leveret::wire::{Method, Properties, TableRef, Value, frame};
 
 use super::connection::CHANNEL;
 use super::ledger::{STAMP_LEN, TIMED_STAMP_LEN, first_stamp};
@@ -148,7 +148,7 @@ fn write_decimal(mut number: u64, digits: &mut [u8]) {
 
 #[cfg(test)]
 mod tests {
-    use leveret::amqp::wire::{ContentHeader, Frame};
+    use leveret::wire::{ContentHeader, Frame};
 
     use super::super::options::Shape;
     use super::*;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use clap::{Args, Command, FromArgMatches};
-use leveret::amqp::wire::{ContentHeader, Frame, FrameKind, LongStr, Method, TableRef, frame};
+use leveret::wire::{ContentHeader, Frame, FrameKind, LongStr, Method, TableRef, frame};
 
 use super::*;
 

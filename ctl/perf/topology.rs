@@ -1,6 +1,6 @@
 //! The exchange, queues and bindings of a run: their names, and making and removing them.
 
-use leveret::amqp::wire::{Method, Table, TableRef, Value};
+use leveret::wire::{Method, Table, TableRef, Value};
 
 use super::connection::{Connection, Writer};
 use super::error::{Error, Result};

@@ -3,7 +3,7 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use leveret::amqp::wire::{Frame, FrameKind, LongStr, Method, TableRef, frame};
+use leveret::wire::{Frame, FrameKind, LongStr, Method, TableRef, frame};
 use leveret_fuzz::script::Step;
 use leveret_fuzz::world::World;
 

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use leveret::amqp::wire::{ContentHeader, Frame, Method, Properties, frame};
+use leveret::wire::{ContentHeader, Frame, Method, Properties, frame};
 
 fn check_payload(payload: &[u8]) {
     if let Ok(method) = Method::parse(payload) {

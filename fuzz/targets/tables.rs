@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use leveret::amqp::wire::{Properties, Table, TableRef, ValueRef};
+use leveret::wire::{Properties, Table, TableRef, ValueRef};
 
 fn check_table(input: &[u8]) {
     let (borrowed, owned) = (TableRef::parse(input), Table::parse(input));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use leveret::amqp::wire::Method;
+use leveret::wire::Method;
 use serde_json::{Value as Json, json};
 
 use crate::harness::{Broker, Finished};

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use leveret::amqp::wire::{Frame, FrameKind, LongStr, Method, TableRef, frame};
+use leveret::wire::{Frame, FrameKind, LongStr, Method, TableRef, frame};
 
 use crate::harness::{Broker, PATIENCE};
 

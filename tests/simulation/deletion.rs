@@ -3,12 +3,12 @@
 use std::task::Waker;
 
 use leveret::access::Pattern;
-use leveret::amqp::wire::Table;
 use leveret::node::Upkeep;
 use leveret::policy::{ApplyTo, Policy, PolicyKind};
 use leveret::queue::spec::QueueSpec;
 use leveret::queue::{Disposition, Requeue};
 use leveret::vhost::Actor;
+use leveret::wire::Table;
 use serde_json::json;
 
 use crate::disk::FakeDisk;

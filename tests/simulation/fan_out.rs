@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use leveret::amqp::wire::Table;
 use leveret::node::Upkeep;
 use leveret::queue::spec::QueueSpec;
 use leveret::routing::{Binding, Destination};
 use leveret::store::Sizes;
 use leveret::vhost::Actor;
+use leveret::wire::Table;
 
 use crate::disk::FakeDisk;
 use crate::rig::{Letter, Rig, START};

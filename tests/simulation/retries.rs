@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 
 use fastrand::Rng;
-use leveret::amqp::wire::Table;
 use leveret::clock::{Micros, NEVER};
 use leveret::node::Upkeep;
 use leveret::queue::spec::QueueSpec;
 use leveret::queue::{Disposition, Fetched, Requeue};
 use leveret::store::{Run, Sizes};
 use leveret::vhost::Actor;
+use leveret::wire::Table;
 use serde_json::json;
 
 use crate::disk::FakeDisk;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use leveret::amqp::wire::{Properties, Table, TableRef};
 use leveret::clock::{Clock, Micros};
 use leveret::node::Engine;
 use leveret::queue::Queue;
@@ -10,6 +9,7 @@ use leveret::queue::spec::{QueueSpec, QueueType};
 use leveret::routing::{Binding, Destination, ExchangeKind, ExchangeSpec};
 use leveret::store::{Body, Edits, Message, OpenError, Sizes};
 use leveret::vhost::{Actor, Publish, Publisher, VHost, VHostSpec};
+use leveret::wire::{Properties, Table, TableRef};
 use serde_json::json;
 
 use crate::disk::FakeDisk;

@@ -7,9 +7,9 @@ use super::Definitions;
 use super::plan::{ImportReport, Plan, VhostPlan};
 use crate::admin::error::invalid;
 use crate::admin::{Admin, Result};
-use crate::amqp::wire::AmqpError;
 use crate::store::Edits;
 use crate::vhost::{Actor, Editor, VHost};
+use crate::wire::AmqpError;
 
 /// The largest document that an import takes.
 pub const MAX_DEFINITIONS_BYTES: usize = 256 << 20;

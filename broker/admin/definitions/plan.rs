@@ -13,11 +13,11 @@ use super::{
 use crate::access::{Permissions, TopicPermissions, User, UserLimits};
 use crate::admin::error::{check_name, invalid};
 use crate::admin::{Admin, AdminError, Limits, Password, Result, lenient, with_queue_type};
-use crate::amqp::wire::{RESERVED_PREFIX, Table, Value};
 use crate::policy::{Policy, PolicyKind};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::routing::{Binding, Destination, ExchangeSpec, Router};
 use crate::vhost::VHostSpec;
+use crate::wire::{RESERVED_PREFIX, Table, Value};
 
 #[derive(Default)]
 pub struct ImportReport {

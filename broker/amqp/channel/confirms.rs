@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::amqp::wire::Method;
 use crate::store::Position;
 use crate::vhost::Committed;
+use crate::wire::Method;
 
 /// The index of a publish that reached no queue.
 const UNROUTED: u32 = u32::MAX;

@@ -9,7 +9,6 @@ use super::reply_to::PSEUDO_QUEUE;
 use super::unacked::{Sent, Unacked};
 use crate::access::{Permission, ResourceKind};
 use crate::amqp::session::{Session, random_name};
-use crate::amqp::wire::{AmqpError, Method, Properties, Resource, TableRef, ValueRef};
 use crate::clock::{Micros, NEVER, micros};
 use crate::node::clients::{Client, ConsumerInfo, ConsumerKey, Signal};
 use crate::queue::{
@@ -17,6 +16,7 @@ use crate::queue::{
 };
 use crate::store::{Envelope, Run};
 use crate::vhost::Batch;
+use crate::wire::{AmqpError, Method, Properties, Resource, TableRef, ValueRef};
 
 /// Where a delivery came from.
 pub struct Source {

@@ -21,11 +21,11 @@ use self::reply_to::ReplyAddress;
 use self::transaction::Transaction;
 use self::unacked::Unacked;
 use super::session::Session;
-use super::wire::{AmqpError, Method};
 use crate::node::clients::ChannelInfo;
 use crate::queue::{Disposition, Requeue, SharedPrefetch};
 use crate::store::Position;
 use crate::vhost::Committed;
+use crate::wire::{AmqpError, Method};
 
 #[derive(Default)]
 pub struct Channel {

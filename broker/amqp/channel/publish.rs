@@ -5,11 +5,9 @@ use bytes::Bytes;
 use super::Channel;
 use super::reply_to::PSEUDO_QUEUE;
 use crate::amqp::session::Session;
-use crate::amqp::wire::{
-    AmqpError, BASIC_CLASS, ContentHeader, Frame, FrameKind, Method, Properties, ReplyCode, frame,
-};
 use crate::store::{Body, LARGE_BODY};
 use crate::vhost::Publish;
+use crate::wire::{AmqpError, BASIC_CLASS, ContentHeader, Frame, FrameKind, Method, Properties, ReplyCode, frame};
 
 /// The fields of `basic.publish`.
 #[derive(Clone, Copy)]

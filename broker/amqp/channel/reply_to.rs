@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Channel;
 use crate::amqp::session::{Session, random_name};
-use crate::amqp::wire::{AmqpError, Method};
 use crate::clock::NEVER;
 use crate::store::{Envelope, Message, Records};
 use crate::vhost::Publish;
+use crate::wire::{AmqpError, Method};
 
 pub const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 pub const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";

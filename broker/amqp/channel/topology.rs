@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use super::Channel;
 use super::reply_to::{ADDRESS_PREFIX, PSEUDO_QUEUE};
 use crate::amqp::session::{Session, random_name};
-use crate::amqp::wire::{AmqpError, Method, Resource, TableRef};
 use crate::queue::spec::QueueSpec;
 use crate::routing::{Binding, Destination, ExchangeSpec};
 use crate::vhost::{Actor, Editor};
+use crate::wire::{AmqpError, Method, Resource, TableRef};
 
 /// RabbitMQ drops line ends from names, which mostly come from a file read carelessly.
 fn tidy(name: &str) -> String {

@@ -7,11 +7,11 @@ use super::Channel;
 use super::consume::Source;
 use super::unacked::Sent;
 use crate::amqp::session::Session;
-use crate::amqp::wire::{AmqpError, Method};
 use crate::node::clients::Asker;
 use crate::queue::Disposition;
 use crate::store::Records;
 use crate::vhost::Publisher;
+use crate::wire::{AmqpError, Method};
 
 pub struct Transaction {
     pub publisher: Publisher,

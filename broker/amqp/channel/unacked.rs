@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::amqp::wire::AmqpError;
 use crate::clock::{Micros, NEVER};
 use crate::store::Run;
+use crate::wire::AmqpError;
 
 /// Messages delivered together, under consecutive tags.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,11 +8,11 @@ use super::numbered::Numbered;
 use crate::access::IMPERSONATOR;
 use crate::amqp::channel::{Channel, Target};
 use crate::amqp::session::Session;
-use crate::amqp::wire::{AmqpError, Frame, FrameKind, Method};
 use crate::clock::NEVER;
 use crate::node::clients::Signal;
 use crate::queue::{Disposition, Requeue};
 use crate::store::Position;
+use crate::wire::{AmqpError, Frame, FrameKind, Method};
 
 const BASIC_PUBLISH: (u16, u16) = (60, 40);
 const BASIC_ACK: (u16, u16) = (60, 80);

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use crate::access::{Grant, User};
 use crate::amqp::output::Output;
 use crate::amqp::session::Capabilities;
-use crate::amqp::wire::frame::MIN_FRAME_MAX;
-use crate::amqp::wire::{AmqpError, LongStr, Method, Table, TableRef, Value};
 use crate::node::Node;
 use crate::node::clients::{Client, ConnectionLimits, Ends, Profile};
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::vhost::VHost;
+use crate::wire::frame::MIN_FRAME_MAX;
+use crate::wire::{AmqpError, LongStr, Method, Table, TableRef, Value};
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",

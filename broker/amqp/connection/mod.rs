@@ -15,11 +15,11 @@ use self::handshake::{EARLY_FRAME_MAX, Handshake, Refusal};
 use self::open::{Ending, Open};
 use super::input::Input;
 use super::output::Output;
-use super::wire::frame::PROTOCOL_HEADER;
-use super::wire::{AmqpError, Frame, FrameKind, Method, ReplyCode};
 use crate::clock::{Micros, micros};
 use crate::node::Node;
 use crate::node::clients::Ends;
+use crate::wire::frame::PROTOCOL_HEADER;
+use crate::wire::{AmqpError, Frame, FrameKind, Method, ReplyCode};
 
 /// How long the broker waits for `connection.close-ok`, and then for its last words to be taken.
 const CLOSING_TIME: Micros = 3_000_000;

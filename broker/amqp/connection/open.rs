@@ -11,9 +11,9 @@ use crate::amqp::input::Input;
 use crate::amqp::output::Output;
 use crate::amqp::session::Session;
 use crate::amqp::unread::Unread;
-use crate::amqp::wire::{AmqpError, Frame, FrameKind, Method};
 use crate::clock::{Micros, NEVER};
 use crate::node::Node;
+use crate::wire::{AmqpError, Frame, FrameKind, Method};
 
 /// How long a publisher is left unread while paging, the journal or a queue catches up.
 const PAUSE: Micros = 1000;

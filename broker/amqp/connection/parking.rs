@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::amqp::wire::{Frame, FrameKind};
 use crate::node::clients::{Clients, Share};
+use crate::wire::{Frame, FrameKind};
 
 /// What is kept, over all connections, for clients that hung up while blocked.
 const MOST_ORPHANED: u64 = 64 << 20;

@@ -1,9 +1,9 @@
 //! AMQP's tables and properties to and from their gRPC forms.
 
 use crate::admin::{AdminError, ErrorKind};
-use crate::amqp::wire::{Properties, Table, TableRef, Value, check_short_string};
 use crate::control::proto::value::Kind;
 use crate::control::proto::{self, Field};
+use crate::wire::{Properties, Table, TableRef, Value, check_short_string};
 
 /// Protobuf's decoders stop at 100 levels of messages, and each level of a table takes three.
 const MAX_DEPTH: usize = 28;

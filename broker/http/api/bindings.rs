@@ -11,13 +11,13 @@ use sha2::{Digest, Sha256};
 
 use super::{exchanges, removed, table};
 use crate::admin::lenient;
-use crate::amqp::wire::Table;
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::listing::{self, Row};
 use crate::http::path::{exchange_meant, segment};
 use crate::http::payload::Payload;
 use crate::routing::{Binding, Destination};
+use crate::wire::Table;
 
 /// The routing key, then `~` and a digest if there are arguments. With neither, `~`.
 pub fn properties_key(Binding { key, arguments, .. }: &Binding) -> String {

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 
 use super::{done, stored, table};
 use crate::admin::{ExchangeInfo, lenient};
-use crate::amqp::wire::Table;
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
 use crate::http::listing;
 use crate::http::path::exchange_meant;
 use crate::http::payload::Payload;
 use crate::routing::ExchangeSpec;
+use crate::wire::Table;
 
 fn describe(vhost: &str, ExchangeInfo { spec, policy, delayed }: &ExchangeInfo) -> Value {
     json!({

@@ -12,13 +12,13 @@ use serde_json::{Map, Value, json};
 
 use super::{ok, table};
 use crate::admin::{self, Message, Outgoing, Pages, lenient};
-use crate::amqp::wire::{Properties, Table, TableRef};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::path::exchange_meant;
 use crate::http::payload::{self, Payload};
 use crate::http::unsent::Irreplaceable;
 use crate::queue::{Disposition, Requeue};
+use crate::wire::{Properties, Table, TableRef};
 
 const DEFAULT_COUNT: u64 = 10;
 const MAX_COUNT: u64 = 10_000;

@@ -27,8 +27,8 @@ use super::call::{Call, reading};
 use super::error::{Refusal, Reply};
 use super::tag::Tag;
 use crate::admin::lenient;
-use crate::amqp::wire::Table;
 use crate::policy::PolicyKind::{Operator, User};
+use crate::wire::Table;
 
 pub fn routes() -> Routes {
     management()

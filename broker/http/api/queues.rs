@@ -6,13 +6,13 @@ use serde_json::{Map, Value, json};
 use super::totals::{FLOWS, message_stats, rate};
 use super::{clients, done, stored, table};
 use crate::admin::{QueueInfo, lenient, with_queue_type};
-use crate::amqp::wire::Table;
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
 use crate::http::history::Trend;
 use crate::http::listing::{self, Row};
 use crate::http::payload::Payload;
 use crate::queue::spec::QueueSpec;
+use crate::wire::Table;
 
 pub struct QueueRow<'a> {
     pub info: QueueInfo,

@@ -9,8 +9,8 @@ use std::task::Waker;
 use parking_lot::Mutex;
 
 use super::pool::Share;
-use crate::amqp::wire::{AmqpError, Table};
 use crate::store::Records;
+use crate::wire::{AmqpError, Table};
 
 /// The two ends of a connection.
 #[derive(Clone, Copy, Debug)]

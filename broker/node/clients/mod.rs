@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 
 pub use self::client::{ChannelInfo, Client, ConsumerInfo, ConsumerKey, Ends, Profile, Signal};
 pub use self::pool::{Pool, Share};
-use crate::amqp::wire::AmqpError;
 use crate::store::Records;
+use crate::wire::AmqpError;
 
 /// Direct replies are at most once: those that would pile up beyond this behind a slow reader are dropped.
 const MOST_REPLY_BYTES: u64 = 64 << 20;

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::State;
-use crate::amqp::wire::Properties;
 use crate::clock::{NEVER, micros};
 use crate::queue::backlog::{Backlog, block_id};
 use crate::queue::block::{Block, MOST_MESSAGES};
@@ -11,6 +10,7 @@ use crate::queue::death::{self, DeathReason};
 use crate::queue::seen_keys::digest;
 use crate::queue::settings::Overflow;
 use crate::store::{Arrival, BlockId, Lasts, QueueChange, Records, Run, SeenKey};
+use crate::wire::Properties;
 
 /// Who sends messages to a queue.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::Editor;
 use crate::access::{Permission, ResourceKind};
-use crate::amqp::wire::{AmqpError, Value};
 use crate::policy::Target;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::QueueSpec;
@@ -13,6 +12,7 @@ use crate::routing::{Binding, Destination, ExchangeKind, ExchangeSpec, Removed};
 use crate::store::QueueId;
 use crate::vhost::Actor;
 use crate::vhost::stored::{StoredBinding, StoredExchange};
+use crate::wire::{AmqpError, Value};
 
 impl Editor<'_> {
     /// Returns whether the exchange is new.

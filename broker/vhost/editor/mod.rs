@@ -10,11 +10,11 @@ use parking_lot::RwLockWriteGuard;
 
 use super::stored::{StoredBinding, StoredDrain, StoredExchange, StoredPolicy, StoredQueue};
 use super::{Topology, VHost, VHostSpec};
-use crate::amqp::wire::AmqpError;
 use crate::policy::{Policy, PolicyKind};
 use crate::queue::Queue;
 use crate::routing::Router;
 use crate::store::{Edits, Position};
+use crate::wire::AmqpError;
 
 /// Has the topology to itself. Its changes are journalled as one record when it is finished or dropped, before
 /// anyone can route by them.

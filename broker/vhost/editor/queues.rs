@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 
 use super::Editor;
 use crate::access::{Permission, ResourceKind};
-use crate::amqp::wire::{AmqpError, Resource, Table};
 use crate::clock::Micros;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::{QueueSpec, QueueType};
@@ -15,6 +14,7 @@ use crate::queue::{Guard, Identity, Queue, State};
 use crate::store::QueueId;
 use crate::vhost::stored::{StoredDrain, StoredQueue};
 use crate::vhost::{Actor, UNDELIVERABLE, VHost};
+use crate::wire::{AmqpError, Resource, Table};
 
 impl VHost {
     /// Deletes a queue of the broker's own accord, if it is still there and `is_due` holds under its lock.

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::TcpStream;
 
 use lapin::types::AMQPValue;
-use leveret::amqp::wire::Method;
+use leveret::wire::Method;
 
 use super::{Capped, MIB};
 use crate::harness::{Client, persistent, table, text, wait_until, within};

@@ -1,6 +1,6 @@
 //! What connections may hold outside any queue.
 
-use leveret::amqp::wire::{Method, frame};
+use leveret::wire::{Method, frame};
 
 use super::{Capped, MIB, SMALL_MESSAGES};
 use crate::harness::wait_until;

@@ -1,6 +1,6 @@
 //! How large one thing that an AMQP client sends may be.
 
-use leveret::amqp::wire::{FrameKind, MAX_NESTING, Properties, Table, TableRef, Value, frame};
+use leveret::wire::{FrameKind, MAX_NESTING, Properties, Table, TableRef, Value, frame};
 
 use super::{Capped, MIB, SMALL_MESSAGES};
 use crate::raw::{FRAME_MAX, NO_PROPERTIES, Raw, encoded, message, part_of_message};

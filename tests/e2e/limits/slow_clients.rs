@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use leveret::amqp::wire::{Method, Properties, Table, frame};
+use leveret::wire::{Method, Properties, Table, frame};
 
 use super::{Capped, MIB};
 use crate::harness::{free_port, wait_until};
