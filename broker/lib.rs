@@ -6,6 +6,7 @@ pub mod amqp;
 pub mod clock;
 pub mod config;
 pub mod control;
+pub mod error;
 pub mod http;
 pub mod logging;
 pub mod node;

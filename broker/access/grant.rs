@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Pattern, PatternError};
-use crate::wire::AmqpError;
+pub use crate::error::ResourceKind;
+use crate::error::{BrokerError, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {
@@ -22,12 +23,6 @@ impl Permission {
             Self::Read => "read",
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ResourceKind {
-    Queue,
-    Exchange,
 }
 
 /// The names that a user may configure, write and read in a vhost.
@@ -85,21 +80,19 @@ impl Grant {
         &self.permissions
     }
 
-    pub fn check(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<(), AmqpError> {
-        let (kind, name) = match kind {
-            ResourceKind::Queue => ("queue", name),
-            ResourceKind::Exchange => ("exchange", if name.is_empty() { "amq.default" } else { name }),
-        };
+    pub fn check(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<(), BrokerError> {
+        let name = if kind == ResourceKind::Exchange && name.is_empty() { "amq.default" } else { name };
         let pattern = match permission {
             Permission::Configure => &self.permissions.configure,
             Permission::Write => &self.permissions.write,
             Permission::Read => &self.permissions.read,
         };
         if allows(pattern, name.as_bytes()) {
-            Ok(())
-        } else {
-            Err(self.refusal(permission, &format!("{kind} '{name}'")))
+            return Ok(());
         }
+        let Permissions { user, vhost, .. } = &self.permissions;
+        let resource = Resource::new(kind, name, vhost);
+        Err(BrokerError::NoPermission { permission: permission.as_str(), resource, user: user.clone() })
     }
 
     /// Whether [`Grant::check_topic`] can refuse anything on this exchange.
@@ -108,22 +101,18 @@ impl Grant {
     }
 
     /// For a topic exchange. One without topic permissions allows every key.
-    pub fn check_topic(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<(), AmqpError> {
+    pub fn check_topic(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<(), BrokerError> {
         match self.topics.get(exchange) {
             Some((write, read)) if !allows(if permission == Permission::Write { write } else { read }, key) => {
-                let topic = format!("topic '{}' in exchange '{exchange}'", String::from_utf8_lossy(key));
-                Err(self.refusal(permission, &topic))
+                Err(BrokerError::NoTopicPermission {
+                    permission: permission.as_str(),
+                    topic: String::from_utf8_lossy(key).into(),
+                    exchange: Resource::exchange(exchange, &self.permissions.vhost),
+                    user: self.permissions.user.clone(),
+                })
             }
             _ => Ok(()),
         }
-    }
-
-    fn refusal(&self, permission: Permission, resource: &str) -> AmqpError {
-        let Permissions { user, vhost, .. } = &self.permissions;
-        let permission = permission.as_str();
-        AmqpError::access_refused(format!(
-            "{permission} access to {resource} in vhost '{vhost}' refused for user '{user}'"
-        ))
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Admin, ErrorKind, Result};
 use crate::node::clients::{ChannelInfo, Client, ConsumerInfo};
-use crate::wire::AmqpError;
 
 /// Picks the connections that match every field given.
 #[derive(Clone, Copy, Default)]
@@ -81,5 +80,5 @@ impl Admin {
 }
 
 pub(super) fn close(clients: &[Arc<Client>], explanation: &str) {
-    clients.iter().for_each(|client| client.close(AmqpError::connection_forced(explanation)));
+    clients.iter().for_each(|client| client.close(explanation));
 }

@@ -1,7 +1,7 @@
 //! Why an operator's action was refused.
 
 use crate::access::PatternError;
-use crate::wire::{AmqpError, ReplyCode, check_short_string};
+use crate::error::{BrokerError, ResourceKind, check_short_string};
 
 pub type Result<T, E = AdminError> = std::result::Result<T, E>;
 
@@ -52,12 +52,7 @@ pub(super) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() {
         return Err(invalid(format!("a {what} needs a name")));
     }
-    check_short_string(format_args!("the {what}'s name"), name).map_err(malformed)
-}
-
-/// For a refusal that can only be about what was given, whatever its code.
-pub(super) fn malformed(error: AmqpError) -> AdminError {
-    invalid(error.text)
+    Ok(check_short_string(format_args!("the {what}'s name"), name)?)
 }
 
 impl From<PatternError> for AdminError {
@@ -66,19 +61,26 @@ impl From<PatternError> for AdminError {
     }
 }
 
-/// AMQP's codes are coarser than ours, but its wording is fixed, because clients match on it too.
-impl From<AmqpError> for AdminError {
-    fn from(AmqpError { code, text }: AmqpError) -> Self {
-        let kind = match code {
-            ReplyCode::NotFound if text.starts_with("no vhost") => ErrorKind::NoSuchVhost,
-            ReplyCode::NotFound if text.starts_with("no exchange") => ErrorKind::NoSuchExchange,
-            ReplyCode::NotFound => ErrorKind::NoSuchQueue,
-            ReplyCode::AccessRefused => ErrorKind::Forbidden,
-            ReplyCode::PreconditionFailed if text.starts_with("invalid") => ErrorKind::Invalid,
-            ReplyCode::PreconditionFailed | ReplyCode::ResourceLocked | ReplyCode::NotAllowed => ErrorKind::Conflict,
-            ReplyCode::InternalError | ReplyCode::ResourceError | ReplyCode::ConnectionForced => ErrorKind::Unavailable,
+impl From<BrokerError> for AdminError {
+    fn from(error: BrokerError) -> Self {
+        use BrokerError::*;
+        let kind = match &error {
+            NoSuchVhost(_) => ErrorKind::NoSuchVhost,
+            NotFound(resource) => match resource.kind {
+                ResourceKind::Queue => ErrorKind::NoSuchQueue,
+                ResourceKind::Exchange => ErrorKind::NoSuchExchange,
+            },
+            NoPermission { .. }
+            | NoTopicPermission { .. }
+            | ReservedName(_)
+            | DefaultExchange
+            | SystemExchange(_)
+            | InternalExchange(_) => ErrorKind::Forbidden,
+            Locked(_) | InUse(_) | NotEmpty(_) | Inequivalent { .. } | QueueLimit { .. } | ConnectionLimit { .. } => {
+                ErrorKind::Conflict
+            }
             _ => ErrorKind::Invalid,
         };
-        kind.error(text)
+        kind.error(error)
     }
 }

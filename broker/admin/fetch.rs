@@ -6,9 +6,9 @@ use std::task::{Poll, Waker};
 
 use super::messages::GATHERED_BYTES;
 use super::{Admin, Message, Result};
+use crate::error::Resource;
 use crate::queue::{Disposition, Fetched, Queue, Requeue};
 use crate::store::Run;
-use crate::wire::Resource;
 
 /// Messages that are taken until this is dropped.
 struct Held {

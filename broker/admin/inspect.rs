@@ -8,8 +8,9 @@ use super::error::{invalid, stopping};
 use super::messages::{GATHERED_BYTES, unix_ms};
 use super::{Admin, ErrorKind, Message, Result};
 use crate::access::{Permission, ResourceKind};
+use crate::error::Resource;
 use crate::queue::{Page, Queue, Scan, Scanned};
-use crate::wire::{AmqpError, Properties, Resource};
+use crate::wire::Properties;
 
 /// Messages in the order of delivery, a block at a time, so that any number take little memory.
 pub struct Pages {
@@ -72,10 +73,9 @@ impl Admin {
         let (entered, resource) = (self.enter(vhost)?, Resource::exchange(name, vhost));
         entered.actor().may(Permission::Read, ResourceKind::Exchange, name)?;
         if entered.actor().grant.is_some_and(|grant| grant.restricts_topics(name)) {
-            return Err(AmqpError::access_refused(format!(
-                "{resource} holds messages of topics that this user may not read"
-            ))
-            .into());
+            return Err(
+                ErrorKind::Forbidden.error(format!("{resource} holds messages of topics that this user may not read"))
+            );
         }
         let topology = entered.vhost.topology();
         let exchange = topology.router.exchange(name).ok_or_else(|| resource.not_found())?;

@@ -2,14 +2,15 @@
 
 use bytes::Bytes;
 
-use super::error::{invalid, malformed, stopping};
+use super::error::{invalid, stopping};
 use super::{Admin, Entered, Result};
 use crate::access::{Grant, IMPERSONATOR};
 use crate::clock::{Clock, Micros};
+use crate::error::check_short_string;
 use crate::queue::DELIVERY_COUNT_HEADER;
 use crate::store::{self, Body};
 use crate::vhost::{Publish, Publisher};
-use crate::wire::{Properties, ValueRef, check_short_string};
+use crate::wire::{Properties, ValueRef};
 
 /// What a content header frame takes besides the properties.
 const HEADER_FRAME_OVERHEAD: usize = 20;
@@ -134,8 +135,8 @@ impl Admin {
     }
 
     fn check_sizes(&self, messages: &Outgoing, properties: usize) -> Result<()> {
-        check_short_string("the exchange's name", messages.exchange).map_err(malformed)?;
-        check_short_string("the routing key", messages.routing_key).map_err(malformed)?;
+        check_short_string("the exchange's name", messages.exchange)?;
+        check_short_string("the routing key", messages.routing_key)?;
         let config = &self.node.config;
         if properties + HEADER_FRAME_OVERHEAD > config.frame_max as usize {
             return Err(invalid(format!(
@@ -167,7 +168,7 @@ fn encode(properties: &Properties) -> Result<Vec<u8>> {
         ("app_id", properties.app_id),
         ("cluster_id", properties.cluster_id),
     ] {
-        check_short_string(name, &String::from_utf8_lossy(text.unwrap_or_default())).map_err(malformed)?;
+        check_short_string(name, &String::from_utf8_lossy(text.unwrap_or_default()))?;
     }
     let mut encoded = Vec::new();
     properties.write(&mut encoded);

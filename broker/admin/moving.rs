@@ -219,7 +219,7 @@ impl Mover {
     /// The queue, or why messages for it are stranded.
     fn destination(&self, name: Option<&[u8]>) -> Result<Arc<Queue>, String> {
         let name = String::from_utf8_lossy(name.ok_or("no x-death header names a queue to return to")?);
-        self.entered.vhost.queue(&name, self.entered.actor()).map_err(|error| error.text)
+        self.entered.vhost.queue(&name, self.entered.actor()).map_err(|error| error.to_string())
     }
 
     fn place(&mut self, page: &Page, mut chosen: Vec<Chosen>, destinations: &[Result<Arc<Queue>, String>]) {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::definitions::PolicyRule;
-use super::error::{check_name, invalid, malformed};
+use super::error::{check_name, invalid};
 use super::{Admin, ErrorKind, Result};
 use crate::access::Pattern;
 use crate::policy::{ApplyTo, Policy, PolicyKind};
-use crate::queue::spec::validate_policy;
+use crate::queue::keys::validate_policy;
 use crate::vhost::VHost;
 use crate::wire::Table;
 
@@ -16,7 +16,7 @@ impl PolicyRule {
         check_name("policy", name)?;
         let definition =
             Table::from_json(&self.definition).map_err(|error| invalid(format!("the definition: {error}")))?;
-        validate_policy(&definition, kind == PolicyKind::Operator).map_err(malformed)?;
+        validate_policy(&definition, kind == PolicyKind::Operator).map_err(invalid)?;
         let apply_to = self.apply_to.as_deref().map_or(Ok(ApplyTo::All), str::parse).map_err(invalid)?;
         let (pattern, definition) = (Pattern::new(&self.pattern)?, definition.sorted());
         Ok(Policy { kind, name: name.into(), pattern, apply_to, priority: self.priority, definition })

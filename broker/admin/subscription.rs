@@ -9,10 +9,10 @@ use tokio::sync::Notify;
 use super::error::invalid;
 use super::messages::BATCH_BYTES;
 use super::{Admin, ErrorKind, Message, Phase, Result};
+use crate::error::Resource;
 use crate::queue::{ConsumerId, ConsumerSpec, Disposition, Queue, Recipient, Requeue};
 use crate::store::Run;
 use crate::vhost::VHost;
-use crate::wire::Resource;
 
 /// The most that may be unacknowledged.
 const PREFETCH: u16 = 16_384;

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use super::error::{invalid, malformed};
+use super::error::invalid;
 use super::{Admin, Result};
+use crate::error::{BrokerError, Resource, check_short_string};
 use crate::policy::{Applied, Policy, Target};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::queue::{Queue, Stats};
 use crate::routing::{self, Binding, DELAY_HEADER, Destination, ExchangeSpec, Origin, Router, Scratch};
 use crate::vhost::{Actor, Editor, Topology, VHost};
-use crate::wire::{AmqpError, Properties, Resource, Table, TableRef, check_short_string};
+use crate::wire::{Properties, Table, TableRef};
 
 pub struct QueueInfo {
     pub queue: Arc<Queue>,
@@ -130,7 +131,7 @@ impl Admin {
         &self,
         vhost: &str,
         change: String,
-        edit: impl FnOnce(&mut Editor, Actor) -> Result<(bool, T), AmqpError>,
+        edit: impl FnOnce(&mut Editor, Actor) -> Result<(bool, T), BrokerError>,
     ) -> Result<T> {
         let entered = self.enter(vhost)?;
         let ((changed, outcome), position) = {
@@ -198,7 +199,7 @@ impl Admin {
 
     /// The queues that a message would reach, sorted. A delayed one is shown as if it were due now.
     pub fn route(&self, vhost: &str, exchange: &str, routing_key: &str, mut headers: Table) -> Result<Vec<String>> {
-        check_short_string("the routing key", routing_key).map_err(malformed)?;
+        check_short_string("the routing key", routing_key)?;
         headers.remove(DELAY_HEADER);
         let headers = headers.to_bytes();
         let properties = &Properties { headers: Some(TableRef::trusted(&headers)), ..Properties::EMPTY };

@@ -5,6 +5,7 @@ mod connection;
 mod held;
 mod input;
 mod output;
+mod refusals;
 mod session;
 mod socket;
 mod unread;

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use crate::admin::{AdminError, ErrorKind};
-use crate::wire::AmqpError;
+use crate::error::BrokerError;
 
 pub type Result<T, E = Refusal> = std::result::Result<T, E>;
 pub type Reply = Result<Response>;
@@ -58,8 +58,8 @@ impl From<AdminError> for Refusal {
     }
 }
 
-impl From<AmqpError> for Refusal {
-    fn from(error: AmqpError) -> Self {
+impl From<BrokerError> for Refusal {
+    fn from(error: BrokerError) -> Self {
         AdminError::from(error).into()
     }
 }

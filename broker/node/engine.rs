@@ -11,7 +11,7 @@ use crate::queue::spec::QueueType;
 use crate::queue::{Counters, MessageMemory, Queue, Recovered, Scheduler, Services};
 use crate::store::disk::Disk;
 use crate::store::{Definition, Edits, OpenError, Position, Sizes, Store};
-use crate::vhost::{self, Commons, VHost, VHostSpec};
+use crate::vhost::{self, Shared, VHost, VHostSpec};
 
 /// How far the wall clock is ahead of the broker's time line.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +26,7 @@ impl Definition for ClockSkew {
 }
 
 pub struct Engine {
-    commons: Arc<Commons>,
+    shared: Arc<Shared>,
     vhosts: RwLock<BTreeMap<Arc<str>, Arc<VHost>>>,
 }
 
@@ -43,14 +43,14 @@ impl Engine {
         let clock = clock(store.definitions::<ClockSkew>()?.first().map_or(0, |skew| skew.micros));
         let services =
             Arc::new(Services { store, clock, scheduler: Scheduler::default(), memory: MessageMemory::default() });
-        let commons =
-            Arc::new(Commons { services, default_queue_type, last_queue_id: 0.into(), retired: Default::default() });
-        Ok(Self { vhosts: vhost::recover(&commons, recovered)?.into(), commons })
+        let shared =
+            Arc::new(Shared { services, default_queue_type, last_queue_id: 0.into(), retired: Default::default() });
+        Ok(Self { vhosts: vhost::recover(&shared, recovered)?.into(), shared })
     }
 
     #[inline]
     pub fn services(&self) -> &Arc<Services> {
-        &self.commons.services
+        &self.shared.services
     }
 
     #[inline]
@@ -79,7 +79,7 @@ impl Engine {
         if let Some(existing) = vhosts.get(spec.name.as_str()) {
             return (existing.clone(), false);
         }
-        let vhost = VHost::new(spec.clone(), self.commons.clone());
+        let vhost = VHost::new(spec.clone(), self.shared.clone());
         if let Ok(mut editor) = vhost.edit() {
             editor.edits = also;
             editor.set_spec(spec);
@@ -105,7 +105,7 @@ impl Engine {
 
     /// The counts of the queues that have been deleted.
     pub fn retired_counters(&self) -> Counters {
-        *self.commons.retired.lock()
+        *self.shared.retired.lock()
     }
 
     /// Gives a queue from the [`Scheduler`] its turn.

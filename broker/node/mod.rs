@@ -22,7 +22,6 @@ use crate::config::Config;
 use crate::resources::Resources;
 use crate::store::disk::Folder;
 use crate::store::{OpenError, Sizes};
-use crate::wire::AmqpError;
 
 /// How long a stop waits for connections to hand back their messages.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
@@ -87,7 +86,7 @@ impl Node {
     pub async fn close_clients(&self) {
         self.stopping.store(true, Relaxed);
         for client in self.clients.all() {
-            client.close(AmqpError::connection_forced("broker forced connection closure with reason 'shutdown'"));
+            client.close("broker forced connection closure with reason 'shutdown'");
         }
         _ = tokio::time::timeout(CLOSING_TIME, self.clients.all_gone()).await;
     }

@@ -1,8 +1,9 @@
 //! Every key that a queue argument or a policy may set: where it is allowed and what values it takes.
 
 use self::Takes::{Anything, AtLeast, Bool, Factor, Millis, Name, OneOf, Priority, Version};
-use super::spec::QueueType;
-use crate::wire::{AmqpError, MAX_SHORT_STRING, Table, Value};
+use super::queue_type::QueueType;
+use crate::error::ValueProblem;
+use crate::wire::{MAX_SHORT_STRING, Table, Value};
 
 /// The longest TTL or expiry that RabbitMQ takes: ten years.
 pub const MAX_TTL_MS: u64 = 315_360_000_000;
@@ -22,8 +23,7 @@ enum Takes {
     Factor,
     /// An exchange name or routing key.
     Name,
-    /// One of these words, and RabbitMQ's complaint about any other, which stands for `{}`.
-    OneOf(&'static [&'static str], &'static str),
+    OneOf(&'static [&'static str]),
 }
 
 #[derive(Debug)]
@@ -55,10 +55,9 @@ const fn key(name: &'static str, takes: Takes, flags: u8) -> Key {
     Key { name, takes, flags }
 }
 
-const OVERFLOWS: Takes = OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow");
-const RETRY_TYPES: Takes = OneOf(&["disabled", "all", "failed", "returned"], "invalid_delayed_retry_type");
-const LOCATORS: Takes =
-    OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"], "invalid_queue_locator_arg");
+const OVERFLOWS: Takes = OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
+const RETRY_TYPES: Takes = OneOf(&["disabled", "all", "failed", "returned"]);
+const LOCATORS: Takes = OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
 
 pub(super) const KEYS: &[Key] = &[
     key("message-ttl", Millis(0), ARGUMENT | OPERATOR | LOWEST),
@@ -69,7 +68,7 @@ pub(super) const KEYS: &[Key] = &[
     key("dead-letter-exchange", Name, ARGUMENT | POLICY),
     key("dead-letter-routing-key", Name, ARGUMENT | POLICY),
     key("max-priority", Priority, CLASSIC),
-    key("queue-mode", OneOf(&["default", "lazy"], "\"unsupported queue mode '{}'\""), CLASSIC | POLICY),
+    key("queue-mode", OneOf(&["default", "lazy"]), CLASSIC | POLICY),
     key("single-active-consumer", Bool, ARGUMENT),
     key("delivery-limit", AtLeast(i64::MIN), ARGUMENT | OPERATOR | LOWEST | UNCHECKED),
     key("consumer-timeout", AtLeast(1), ARGUMENT | POLICY | LOWEST | UNCHECKED | UNCOMPARED),
@@ -78,7 +77,7 @@ pub(super) const KEYS: &[Key] = &[
     key("delayed-retry-max", Millis(0), ARGUMENT | POLICY),
     key("delayed-retry-multiplier", Factor, ARGUMENT | POLICY),
     key("message-deduplication", Bool, ARGUMENT | POLICY),
-    key("deduplication-key", OneOf(&["header", "message-id"], "invalid_deduplication_key"), ARGUMENT | POLICY),
+    key("deduplication-key", OneOf(&["header", "message-id"]), ARGUMENT | POLICY),
     key("cache-ttl", Millis(1), ARGUMENT | POLICY),
     key("cache-size", AtLeast(1), ARGUMENT | POLICY),
     // Exchanges read this one.
@@ -87,18 +86,18 @@ pub(super) const KEYS: &[Key] = &[
     key("queue-version", Version, CLASSIC | OPERATOR),
     key("queue-leader-locator", LOCATORS, ARGUMENT | POLICY),
     key("queue-master-locator", LOCATORS, ARGUMENT | POLICY | UNCHECKED),
-    key("dead-letter-strategy", OneOf(&["at-most-once", "at-least-once"], "invalid_dlx_strategy"), QUORUM | POLICY),
+    key("dead-letter-strategy", OneOf(&["at-most-once", "at-least-once"]), QUORUM | POLICY),
     key("max-in-memory-length", AtLeast(0), QUORUM | OPERATOR),
     key("max-in-memory-bytes", AtLeast(0), QUORUM | OPERATOR),
     key("quorum-initial-group-size", AtLeast(1), QUORUM),
     key("quorum-target-group-size", AtLeast(1), QUORUM),
     key("target-group-size", AtLeast(1), POLICY_ONLY | OPERATOR),
-    key("ha-mode", OneOf(&["all", "exactly", "nodes"], "invalid_ha_mode"), POLICY_ONLY | OPERATOR),
+    key("ha-mode", OneOf(&["all", "exactly", "nodes"]), POLICY_ONLY | OPERATOR),
     key("ha-params", Anything, POLICY_ONLY | OPERATOR),
-    key("ha-sync-mode", OneOf(&["manual", "automatic"], "invalid_ha_sync_mode"), POLICY_ONLY | OPERATOR),
+    key("ha-sync-mode", OneOf(&["manual", "automatic"]), POLICY_ONLY | OPERATOR),
     key("ha-sync-batch-size", AtLeast(1), POLICY_ONLY),
-    key("ha-promote-on-shutdown", OneOf(&["always", "when-synced"], "invalid_ha_promotion"), POLICY_ONLY),
-    key("ha-promote-on-failure", OneOf(&["always", "when-synced"], "invalid_ha_promotion"), POLICY_ONLY),
+    key("ha-promote-on-shutdown", OneOf(&["always", "when-synced"]), POLICY_ONLY),
+    key("ha-promote-on-failure", OneOf(&["always", "when-synced"]), POLICY_ONLY),
     // Arguments of streams alone, which a policy may still name.
     key("max-age", Anything, POLICY),
     key("stream-max-segment-size-bytes", AtLeast(0), POLICY),
@@ -107,37 +106,36 @@ pub(super) const KEYS: &[Key] = &[
 ];
 
 impl Takes {
-    /// What is wrong with `value`, as RabbitMQ prints it.
-    fn check(self, value: &Value) -> Result<(), String> {
-        let wrong_type = || format!("{{unacceptable_type,{}}}", value.type_name());
-        let integer = || value.as_i64().ok_or_else(|| format!("\"expected integer, got {}\"", value.type_name()));
+    fn check(self, value: &Value) -> Result<(), ValueProblem> {
+        let wrong_type = || ValueProblem::WrongType(value.type_name());
+        let integer = || value.as_i64().ok_or(ValueProblem::NotInteger(value.type_name()));
         match self {
             Anything => Ok(()),
             Bool => value.as_bool().map(drop).ok_or_else(wrong_type),
             AtLeast(least) | Millis(least) => match integer()? {
                 n if n >= least => Ok(()),
-                0 => Err("{value_zero,0}".into()),
-                n => Err(format!("{{value_negative,{n}}}")),
+                0 => Err(ValueProblem::Zero),
+                n => Err(ValueProblem::Negative(n)),
             },
             Priority => match integer()? {
-                n @ 256.. => Err(format!("{{max_value_exceeded,{n}}}")),
+                n @ 256.. => Err(ValueProblem::PriorityTooHigh(n)),
                 _ => AtLeast(0).check(value),
             },
             Version => match integer()? {
                 1 | 2 => Ok(()),
-                n => Err(format!("\"unsupported queue version '{n}'\"")),
+                n => Err(ValueProblem::UnknownVersion(n)),
             },
             Factor => match value.as_f64().ok_or_else(wrong_type)? {
                 n if n >= 1.0 && n.is_finite() => Ok(()),
-                n => Err(format!("\"expected a number of at least 1, got {n}\"")),
+                n => Err(ValueProblem::FactorTooSmall(n.to_string())),
             },
             Name => match value.as_str().ok_or_else(wrong_type)?.len() {
                 0..=MAX_SHORT_STRING => Ok(()),
-                _ => Err(format!("\"longer than {MAX_SHORT_STRING} bytes\"")),
+                _ => Err(ValueProblem::TooLong),
             },
-            OneOf(words, complaint) => match value.as_str().ok_or_else(wrong_type)? {
-                word if words.contains(&word) => Ok(()),
-                word => Err(complaint.replace("{}", word)),
+            OneOf(expected) => match value.as_str().ok_or_else(wrong_type)? {
+                word if expected.contains(&word) => Ok(()),
+                word => Err(ValueProblem::UnknownWord { found: word.into(), expected }),
             },
         }
     }
@@ -153,7 +151,7 @@ impl Takes {
             Version => "1 or 2".into(),
             Factor => "a number of at least 1".into(),
             Name => format!("a string of at most {MAX_SHORT_STRING} bytes"),
-            OneOf(words, _) => format!("one of {}", words.join(", ")),
+            OneOf(words) => format!("one of {}", words.join(", ")),
         }
     }
 }
@@ -188,32 +186,39 @@ impl Key {
         self.takes.check(value).is_ok()
     }
 
-    /// What is wrong with `value` as a queue argument, as RabbitMQ prints it.
-    pub fn check_argument(&self, value: &Value) -> Result<(), String> {
+    pub fn check_argument(&self, value: &Value) -> Result<(), ValueProblem> {
         match (self.takes, value.as_i64()) {
             _ if self.is(UNCHECKED) => Ok(()),
-            (Millis(_), Some(n)) if n > MAX_TTL_MS as i64 => Err(format!("{{value_too_large,{n}}}")),
+            (Millis(_), Some(n)) if n > MAX_TTL_MS as i64 => Err(ValueProblem::TooManyMillis(n)),
             _ => self.takes.check(value),
         }
     }
 }
 
+/// Why a policy's definition is refused. Values are shown as JSON.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PolicyError {
+    #[error("no policy provided")]
+    Empty,
+    #[error("{value} is not a valid {key}: expected {expected}")]
+    InvalidValue { key: &'static str, value: String, expected: String },
+    #[error("[{{<<\"{key}\">>,{value}}}] are not recognised {kind} settings")]
+    UnknownKey { key: String, value: String, kind: &'static str },
+}
+
 /// Checks the definition of a policy, or with `operator` of an operator policy.
-pub fn validate_policy(definition: &Table, operator: bool) -> Result<(), AmqpError> {
+pub fn validate_policy(definition: &Table, operator: bool) -> Result<(), PolicyError> {
     if definition.is_empty() {
-        return Err(AmqpError::precondition_failed("no policy provided"));
+        return Err(PolicyError::Empty);
     }
     let (needed, kind) = if operator { (OPERATOR, "operator policy") } else { (POLICY, "policy") };
     for (name, value) in definition.iter() {
-        let problem = match Key::named(name).filter(|key| key.is(needed)) {
+        let shown = || value.to_json().to_string();
+        return Err(match Key::named(name).filter(|key| key.is(needed)) {
             Some(key) if key.accepts(value) => continue,
-            Some(key) => format!("{} is not a valid {}: expected {}", value.to_json(), key.name, key.takes.expected()),
-            None => {
-                let name = String::from_utf8_lossy(name);
-                format!("[{{<<\"{name}\">>,{}}}] are not recognised {kind} settings", value.to_json())
-            }
-        };
-        return Err(AmqpError::precondition_failed(problem));
+            Some(key) => PolicyError::InvalidValue { key: key.name, value: shown(), expected: key.takes.expected() },
+            None => PolicyError::UnknownKey { key: String::from_utf8_lossy(name).into(), value: shown(), kind },
+        });
     }
     Ok(())
 }

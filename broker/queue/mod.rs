@@ -9,6 +9,7 @@ mod consumers;
 pub mod death;
 pub mod keys;
 mod memory;
+mod queue_type;
 mod reading;
 mod scan;
 mod scheduler;

@@ -1,60 +1,13 @@
 //! What a client declares a queue to be.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 
-pub use super::keys::validate_policy;
 use super::keys::{KEYS, Key};
-use crate::wire::{AmqpError, Resource, Table, Value};
+pub use super::queue_type::QueueType;
+use crate::error::{BrokerError, Resource, ValueProblem};
+use crate::wire::{Table, Value};
 
 pub const TYPE_ARGUMENT: &str = "x-queue-type";
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum QueueType {
-    #[default]
-    Classic,
-    /// The same queue, treating every message as persistent.
-    Quorum,
-}
-
-impl QueueType {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Classic => "classic",
-            Self::Quorum => "quorum",
-        }
-    }
-}
-
-impl fmt::Display for QueueType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum QueueTypeError {
-    #[error("unsupported queue type 'stream': Leveret has no streams; use classic or quorum")]
-    Stream,
-    #[error("unsupported queue type '{0}'")]
-    Unknown(String),
-}
-
-impl FromStr for QueueType {
-    type Err = QueueTypeError;
-
-    fn from_str(name: &str) -> Result<Self, QueueTypeError> {
-        match name {
-            "classic" => Ok(Self::Classic),
-            "quorum" => Ok(Self::Quorum),
-            "stream" => Err(QueueTypeError::Stream),
-            _ => Err(QueueTypeError::Unknown(name.into())),
-        }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueSpec {
@@ -65,8 +18,8 @@ pub struct QueueSpec {
     pub arguments: Table,
 }
 
-fn invalid_argument(queue: Resource<'_>, name: &str, problem: &str) -> AmqpError {
-    AmqpError::precondition_failed(format!("invalid arg 'x-{name}' for {queue}{problem}"))
+fn invalid_argument(queue: &Resource, key: &str, problem: ValueProblem) -> BrokerError {
+    BrokerError::InvalidArgument { resource: queue.clone(), argument: format!("x-{key}"), problem }
 }
 
 impl QueueSpec {
@@ -83,10 +36,10 @@ impl QueueSpec {
     ///
     /// The vhost's `default_type` is used only where the queue's flags allow it. Whether a client may choose this
     /// name is the caller's question: see [`Resource::check_unreserved`].
-    pub fn validated(mut self, vhost: &str, default_type: QueueType) -> Result<Self, AmqpError> {
+    pub fn validated(mut self, vhost: &str, default_type: QueueType) -> Result<Self, BrokerError> {
         let queue = Resource::queue(&self.name, vhost);
         queue.check_name_length()?;
-        let queue_type = match self.declared_type(queue)? {
+        let queue_type = match self.declared_type(&queue)? {
             Some(declared) => declared,
             None => {
                 let chosen = if self.unfit_for_quorum().is_some() { QueueType::Classic } else { default_type };
@@ -95,20 +48,18 @@ impl QueueSpec {
                 chosen
             }
         };
-        self.check_arguments(queue, queue_type)?;
+        self.check_arguments(&queue, queue_type)?;
         match self.unfit_for_quorum() {
-            Some(property) if queue_type == QueueType::Quorum => {
-                Err(AmqpError::precondition_failed(format!("invalid property '{property}' for {queue}")))
-            }
+            Some(property) if queue_type == QueueType::Quorum => Err(BrokerError::InvalidProperty { queue, property }),
             _ => Ok(self),
         }
     }
 
     /// Checks that `received`, which has been [validated](Self::validated), declares this same queue.
-    pub fn check_equivalent(&self, received: &Self, vhost: &str) -> Result<(), AmqpError> {
+    pub fn check_equivalent(&self, received: &Self, vhost: &str) -> Result<(), BrokerError> {
         let queue = Resource::queue(&self.name, vhost);
         if received.exclusive != self.exclusive {
-            return Err(self.locked(vhost));
+            return Err(BrokerError::Locked(queue));
         }
         queue.check_same("durable", received.durable, self.durable)?;
         queue.check_same("auto_delete", received.auto_delete, self.auto_delete)?;
@@ -118,27 +69,18 @@ impl QueueSpec {
         })
     }
 
-    /// The refusal for a connection that does not own this exclusive queue.
-    pub fn locked(&self, vhost: &str) -> AmqpError {
-        AmqpError::resource_locked(format!(
-            "cannot obtain exclusive access to locked {}. It could be originally declared on another connection \
-             or the exclusive property value does not match that of the original declaration.",
-            Resource::queue(&self.name, vhost)
-        ))
-    }
-
-    fn declared_type(&self, queue: Resource<'_>) -> Result<Option<QueueType>, AmqpError> {
+    fn declared_type(&self, queue: &Resource) -> Result<Option<QueueType>, BrokerError> {
         let problem = match self.arguments.get(TYPE_ARGUMENT) {
             None => return Ok(None),
             // What RabbitMQ's own exports say for "no type".
             Some(name) if name.as_str() == Some("undefined") => return Ok(None),
             Some(name @ Value::String(_)) => match name.to_string().parse() {
                 Ok(declared) => return Ok(Some(declared)),
-                Err(error) => format!(": \"{error}\""),
+                Err(error) => error,
             },
-            Some(other) => format!(": {{unacceptable_type,{}}}", other.type_name()),
+            Some(other) => ValueProblem::WrongType(other.type_name()),
         };
-        Err(invalid_argument(queue, "queue-type", &problem))
+        Err(invalid_argument(queue, "queue-type", problem))
     }
 
     fn unfit_for_quorum(&self) -> Option<&'static str> {
@@ -147,18 +89,17 @@ impl QueueSpec {
         flags.into_iter().find_map(|(set, property)| set.then_some(property))
     }
 
-    fn check_arguments(&self, queue: Resource<'_>, queue_type: QueueType) -> Result<(), AmqpError> {
+    fn check_arguments(&self, queue: &Resource, queue_type: QueueType) -> Result<(), BrokerError> {
+        queue.check_exchange_argument("x-dead-letter-exchange", &self.arguments)?;
         for (name, value) in self.arguments.iter() {
             let Some(key) = Key::of_argument(name) else { continue };
-            if key.name == "dead-letter-exchange" && !matches!(value, Value::String(_)) {
-                return Err(queue.invalid_argument_type("x-dead-letter-exchange", value));
-            }
-            key.check_argument(value).map_err(|problem| invalid_argument(queue, key.name, &format!(": {problem}")))?;
+            key.check_argument(value).map_err(|problem| invalid_argument(queue, key.name, problem))?;
             if key.name == "dead-letter-routing-key" && self.arguments.get("x-dead-letter-exchange").is_none() {
-                return Err(invalid_argument(queue, key.name, ": routing_key_but_no_dlx_defined"));
+                return Err(invalid_argument(queue, key.name, ValueProblem::NoDeadLetterExchange));
             }
             if !key.is_argument_of(queue_type) {
-                return Err(invalid_argument(queue, key.name, &format!(" of queue type rabbit_{queue_type}_queue")));
+                let (queue, argument) = (queue.clone(), format!("x-{}", key.name));
+                return Err(BrokerError::ArgumentOfOtherType { queue, argument, queue_type: queue_type.name() });
             }
         }
         Ok(())
@@ -172,29 +113,13 @@ mod tests {
     use super::*;
     use crate::queue::keys::MAX_TTL_MS;
 
-    fn declare(arguments: Json) -> Result<QueueSpec, AmqpError> {
+    fn declare(arguments: Json) -> Result<QueueSpec, BrokerError> {
         QueueSpec { arguments: Table::from_json(&arguments).unwrap(), ..QueueSpec::new("q") }
             .validated("/", QueueType::Classic)
     }
 
     #[test]
-    fn invalid_arguments_get_rabbitmqs_words() {
-        for (name, value, problem) in [
-            ("x-expires", json!(0), ": {value_zero,0}"),
-            ("x-message-ttl", json!(-1), ": {value_negative,-1}"),
-            ("x-message-ttl", json!(MAX_TTL_MS + 1), ": {value_too_large,315360000001}"),
-            ("x-max-length", json!("5"), ": \"expected integer, got longstr\""),
-            ("x-max-priority", json!(256), ": {max_value_exceeded,256}"),
-            ("x-overflow", json!("drop-tail"), ": invalid_overflow"),
-            ("x-queue-mode", json!("a"), ": \"unsupported queue mode 'a'\""),
-            ("x-queue-type", json!("a"), ": \"unsupported queue type 'a'\""),
-            ("x-single-active-consumer", json!("true"), ": {unacceptable_type,longstr}"),
-            ("x-dead-letter-routing-key", json!("k"), ": routing_key_but_no_dlx_defined"),
-            ("x-max-age", json!("1D"), " of queue type rabbit_classic_queue"),
-        ] {
-            let expected = format!("invalid arg '{name}' for queue 'q' in vhost '/'{problem}");
-            assert_eq!(declare(json!({name: value})), Err(AmqpError::precondition_failed(expected)));
-        }
+    fn the_longest_ttl_and_unknown_arguments_are_accepted() {
         assert!(declare(json!({"x-message-ttl": MAX_TTL_MS, "x-ha-mode": 7, "x-delivery-limit": 1})).is_ok());
     }
 
@@ -219,7 +144,7 @@ mod tests {
         ] {
             let error = current.check_equivalent(&declare(arguments).unwrap(), "/").unwrap_err();
             assert_eq!(
-                error.text,
+                error.to_string(),
                 format!("inequivalent arg 'x-message-ttl' for queue 'q' in vhost '/': {difference}")
             );
         }

@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 use super::Binding;
 use super::headers::write_comparable;
 use super::target::{BindingId, Target};
-use crate::wire::{AmqpError, Properties, Table, ValueRef};
+use crate::error::BrokerError;
+use crate::wire::{Properties, Table, ValueRef};
 
 #[derive(Debug, PartialEq)]
 enum HashOn {
@@ -29,13 +30,11 @@ pub(super) struct ConsistentHash {
     by_weight: BTreeMap<u64, BTreeSet<(u64, Target, BindingId)>>,
 }
 
-fn weight(binding: &Binding) -> Result<u64, AmqpError> {
+fn weight(binding: &Binding) -> Result<u64, BrokerError> {
     match binding.key.parse::<i64>() {
         Ok(weight @ 1..) => Ok(weight.unsigned_abs()),
-        Ok(_) => Err(AmqpError::precondition_failed("The binding key must be greater than 0")),
-        Err(_) => {
-            Err(AmqpError::precondition_failed(format!("The binding key must be an integer: <<\"{}\">>", binding.key)))
-        }
+        Ok(_) => Err(BrokerError::WeightNotPositive),
+        Err(_) => Err(BrokerError::WeightNotInteger(binding.key.clone())),
     }
 }
 
@@ -54,7 +53,7 @@ fn draw(seed: u64, key: u32) -> u64 {
 }
 
 impl ConsistentHash {
-    pub fn new(arguments: &Table) -> Result<Self, AmqpError> {
+    pub fn new(arguments: &Table) -> Result<Self, BrokerError> {
         let on = match (arguments.get("hash-header"), arguments.get("hash-property")) {
             (None, None) => HashOn::RoutingKey,
             (Some(header), None) => HashOn::Header(header.to_string()),
@@ -62,11 +61,9 @@ impl ConsistentHash {
                 Some("correlation_id") => HashOn::CorrelationId,
                 Some("message_id") => HashOn::MessageId,
                 Some("timestamp") => HashOn::Timestamp,
-                _ => return Err(AmqpError::precondition_failed(format!("Unsupported property: {property}"))),
+                _ => return Err(BrokerError::UnknownHashProperty(property.to_string())),
             },
-            (Some(_), Some(_)) => {
-                return Err(AmqpError::precondition_failed("hash-header and hash-property are mutually exclusive"));
-            }
+            (Some(_), Some(_)) => return Err(BrokerError::TwoHashSources),
         };
         Ok(Self { on, by_weight: BTreeMap::new() })
     }
@@ -75,7 +72,7 @@ impl ConsistentHash {
         self.on != HashOn::RoutingKey
     }
 
-    pub fn add(&mut self, id: BindingId, binding: &Binding, target: Target) -> Result<(), AmqpError> {
+    pub fn add(&mut self, id: BindingId, binding: &Binding, target: Target) -> Result<(), BrokerError> {
         self.by_weight.entry(weight(binding)?).or_default().insert((seed(binding), target, id));
         Ok(())
     }

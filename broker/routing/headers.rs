@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::target::{BindingId, Target, Targets};
-use crate::wire::{AmqpError, Table, TableRef, Value, ValueRef};
+use crate::error::BrokerError;
+use crate::wire::{Table, TableRef, Value, ValueRef};
 
 const MATCH_KEY: &str = "x-match";
 
@@ -63,25 +64,20 @@ fn start_key(name: &[u8], key: &mut Vec<u8>) {
 }
 
 /// Whether all conditions must hold, and whether `x-` arguments are among them.
-fn match_mode(arguments: &Table) -> Result<(bool, bool), AmqpError> {
+fn match_mode(arguments: &Table) -> Result<(bool, bool), BrokerError> {
     let Some(mode) = arguments.get(MATCH_KEY) else { return Ok((true, false)) };
     match (mode, mode.as_str()) {
         (_, Some("all")) => Ok((true, false)),
         (_, Some("any")) => Ok((false, false)),
         (_, Some("all-with-x")) => Ok((true, true)),
         (_, Some("any-with-x")) => Ok((false, true)),
-        (Value::String(_), _) => Err(AmqpError::precondition_failed(format!(
-            "Invalid x-match field value <<\"{mode}\">>; expected all, any, all-with-x, or any-with-x"
-        ))),
-        _ => Err(AmqpError::precondition_failed(format!(
-            "Invalid x-match field type {} (value {mode}); expected longstr",
-            mode.type_name()
-        ))),
+        (Value::String(_), _) => Err(BrokerError::UnknownMatchMode(mode.to_string())),
+        _ => Err(BrokerError::MatchModeNotString { found: mode.type_name(), value: mode.to_string() }),
     }
 }
 
 impl HeadersIndex {
-    pub fn add(&mut self, id: BindingId, arguments: &Table, target: Target) -> Result<(), AmqpError> {
+    pub fn add(&mut self, id: BindingId, arguments: &Table, target: Target) -> Result<(), BrokerError> {
         let (needs_all, with_x) = match_mode(arguments)?;
         let (mut conditions, mut key) = (Vec::new(), Vec::new());
         for (name, value) in TableRef::trusted(&arguments.to_bytes()).iter() {

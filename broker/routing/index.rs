@@ -7,7 +7,8 @@ use super::headers::{HeadersIndex, HeadersScratch};
 use super::target::{BindingId, Target, Targets};
 use super::topic::{TopicScratch, Trie};
 use super::{Binding, ExchangeKind};
-use crate::wire::{AmqpError, Properties, Table};
+use crate::error::BrokerError;
+use crate::wire::{Properties, Table};
 
 #[derive(Debug)]
 pub(super) enum Index {
@@ -25,17 +26,16 @@ pub(super) struct IndexScratch {
     hashed: Vec<u8>,
 }
 
-fn delayed_type(arguments: &Table) -> Result<ExchangeKind, AmqpError> {
-    let problem = match arguments.get("x-delayed-type").and_then(|kind| kind.as_str()?.parse().ok()) {
-        Some(ExchangeKind::Delayed) => "'x-delayed-message' can't be used for 'x-delayed-type'",
-        Some(kind) => return Ok(kind),
-        None => "'x-delayed-type' must be an existing exchange type",
-    };
-    Err(AmqpError::precondition_failed(format!("Invalid argument, {problem}")))
+fn delayed_type(arguments: &Table) -> Result<ExchangeKind, BrokerError> {
+    match arguments.get("x-delayed-type").and_then(|kind| kind.as_str()?.parse().ok()) {
+        Some(ExchangeKind::Delayed) => Err(BrokerError::NestedDelayedType),
+        Some(kind) => Ok(kind),
+        None => Err(BrokerError::UnknownDelayedType),
+    }
 }
 
 impl Index {
-    pub fn new(kind: ExchangeKind, arguments: &Table) -> Result<Self, AmqpError> {
+    pub fn new(kind: ExchangeKind, arguments: &Table) -> Result<Self, BrokerError> {
         Ok(match kind {
             ExchangeKind::Direct => Self::Direct(HashMap::default()),
             ExchangeKind::Fanout => Self::Fanout(Targets::default()),
@@ -47,7 +47,7 @@ impl Index {
     }
 
     /// Changes nothing if this type refuses the binding.
-    pub fn add(&mut self, id: BindingId, binding: &Binding, target: Target) -> Result<(), AmqpError> {
+    pub fn add(&mut self, id: BindingId, binding: &Binding, target: Target) -> Result<(), BrokerError> {
         match self {
             Self::Direct(keys) => keys.entry(binding.key.as_bytes().into()).or_default().add(target),
             Self::Fanout(targets) => targets.add(target),

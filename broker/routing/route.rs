@@ -5,7 +5,8 @@ use foldhash::HashSet;
 use super::index::IndexScratch;
 use super::target::Target;
 use super::{Router, delay_ms};
-use crate::wire::{AmqpError, ArrayRef, Properties, Resource, ValueRef};
+use crate::error::{BrokerError, Resource};
+use crate::wire::{ArrayRef, Properties, ValueRef};
 
 /// An array of further routing keys.
 pub const CC_HEADER: &str = "CC";
@@ -77,7 +78,7 @@ struct ExtraKeys<'a> {
 
 impl<'a> ExtraKeys<'a> {
     #[inline]
-    fn of(message: &Message<'a>) -> Result<Self, AmqpError> {
+    fn of(message: &Message<'a>) -> Result<Self, BrokerError> {
         let mut keys = Self::default();
         for (name, value) in message.properties.headers.unwrap_or_default().iter() {
             let (header, slot) = match name {
@@ -87,10 +88,7 @@ impl<'a> ExtraKeys<'a> {
             };
             *slot = slot.or(value.as_array());
             if slot.is_none() && message.origin == Origin::Client {
-                return Err(AmqpError::precondition_failed(format!(
-                    "invalid message: {{unacceptable_type_in_header,\"{header}\",{}}}",
-                    value.type_name()
-                )));
+                return Err(BrokerError::RoutingHeaderNotArray { header, found: value.type_name() });
             }
         }
         Ok(keys)
@@ -122,7 +120,7 @@ impl<Q> Router<Q> {
         exchange: &[u8],
         message: Message<'_>,
         scratch: &'r mut Scratch,
-    ) -> Result<Routed<'r, Q>, AmqpError> {
+    ) -> Result<Routed<'r, Q>, BrokerError> {
         let extra = ExtraKeys::of(&message)?;
         let mut cacheable = !extra.any();
         scratch.found.clear();
@@ -139,14 +137,14 @@ impl<Q> Router<Q> {
     }
 
     #[inline]
-    fn entry(&self, name: &[u8], origin: Origin) -> Result<u32, AmqpError> {
+    fn entry(&self, name: &[u8], origin: Origin) -> Result<u32, BrokerError> {
         match self.exchanges.id(name) {
             Some(id) if origin != Origin::Client || !self.exchanges.at(id).spec.internal => Ok(id),
             found => {
                 let name = String::from_utf8_lossy(name);
                 let resource = Resource::exchange(&name, &self.vhost);
                 Err(match found {
-                    Some(_) => AmqpError::access_refused(format!("cannot publish to internal {resource}")),
+                    Some(_) => BrokerError::InternalExchange(resource),
                     None => resource.not_found(),
                 })
             }

@@ -9,7 +9,7 @@ use slab::Slab;
 use super::index::Index;
 use super::target::{BindingId, Target};
 use super::{Binding, Destination, ExchangeSpec};
-use crate::wire::{AmqpError, RESERVED_PREFIX, Resource, check_short_string};
+use crate::error::{BrokerError, RESERVED_PREFIX, Resource, check_short_string};
 
 /// Values with a name for clients and a small number for bindings.
 #[derive(Debug)]
@@ -116,14 +116,14 @@ pub struct Router<Q> {
     edge_ids: HashMap<Arc<Binding>, BindingId>,
 }
 
-fn check_not_default(exchange: &str) -> Result<(), AmqpError> {
+fn check_not_default(exchange: &str) -> Result<(), BrokerError> {
     if exchange.is_empty() {
-        return Err(AmqpError::access_refused("operation not permitted on the default exchange"));
+        return Err(BrokerError::DefaultExchange);
     }
     Ok(())
 }
 
-fn check_ends_not_default(binding: &Binding) -> Result<(), AmqpError> {
+fn check_ends_not_default(binding: &Binding) -> Result<(), BrokerError> {
     if let Destination::Exchange(name) = &binding.destination {
         check_not_default(name)?;
     }
@@ -169,7 +169,7 @@ impl<Q> Router<Q> {
     }
 
     /// Returns whether the exchange is new. One that exists must be equivalent.
-    pub fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool, AmqpError> {
+    pub fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool, BrokerError> {
         check_not_default(&spec.name)?;
         if let Some(current) = self.exchanges.get(&spec.name) {
             return current.spec.check_equivalent(&spec, &self.vhost).map(|()| false);
@@ -178,7 +178,7 @@ impl<Q> Router<Q> {
         self.insert_exchange(spec).map(|()| true)
     }
 
-    fn insert_exchange(&mut self, spec: ExchangeSpec) -> Result<(), AmqpError> {
+    fn insert_exchange(&mut self, spec: ExchangeSpec) -> Result<(), BrokerError> {
         let name = spec.name.clone();
         let exchange = Exchange {
             index: Index::new(spec.kind, &spec.arguments)?,
@@ -193,16 +193,16 @@ impl<Q> Router<Q> {
     }
 
     /// Deleting an exchange that does not exist succeeds and removes nothing.
-    pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<Removed<Q>, AmqpError> {
+    pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<Removed<Q>, BrokerError> {
         check_not_default(name)?;
         let resource = Resource::exchange(name, &self.vhost);
         if name.starts_with(RESERVED_PREFIX) {
-            return Err(AmqpError::access_refused(format!("deletion of system {resource} not allowed")));
+            return Err(BrokerError::SystemExchange(resource));
         }
         let Some(id) = self.exchanges.id(name) else { return Ok(Removed::default()) };
         let exchange = self.exchanges.at(id);
         if if_unused && !exchange.outgoing.is_empty() {
-            return Err(AmqpError::precondition_failed(format!("{resource} in use")));
+            return Err(BrokerError::InUse(resource));
         }
         Ok(self.cascade(exchange.outgoing.union(&exchange.incoming).copied().collect(), vec![id]))
     }
@@ -230,7 +230,7 @@ impl<Q> Router<Q> {
     }
 
     /// Returns the binding as it is kept, in canonical form, or `None` if it was there already.
-    pub fn bind(&mut self, binding: Binding) -> Result<Option<Arc<Binding>>, AmqpError> {
+    pub fn bind(&mut self, binding: Binding) -> Result<Option<Arc<Binding>>, BrokerError> {
         check_ends_not_default(&binding)?;
         check_short_string("binding key", &binding.key)?;
         let source = self.exchanges.id(&binding.source);
@@ -254,7 +254,7 @@ impl<Q> Router<Q> {
     }
 
     /// Removing a binding that does not exist succeeds and removes nothing.
-    pub fn unbind(&mut self, binding: Binding) -> Result<Removed<Q>, AmqpError> {
+    pub fn unbind(&mut self, binding: Binding) -> Result<Removed<Q>, BrokerError> {
         check_ends_not_default(&binding)?;
         let id = self.edge_ids.get(&binding.canonical()).copied();
         Ok(self.cascade(Vec::from_iter(id), Vec::new()))

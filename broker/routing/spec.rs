@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{AmqpError, Resource, Table, Value};
+use crate::error::{BrokerError, Resource};
+use crate::wire::{Table, Value};
 
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
@@ -46,11 +47,11 @@ impl fmt::Display for ExchangeKind {
 }
 
 impl FromStr for ExchangeKind {
-    type Err = AmqpError;
+    type Err = BrokerError;
 
-    fn from_str(name: &str) -> Result<Self, AmqpError> {
+    fn from_str(name: &str) -> Result<Self, BrokerError> {
         let known = Self::ALL.into_iter().find(|kind| kind.name() == name);
-        known.ok_or_else(|| AmqpError::precondition_failed(format!("unknown exchange type '{name}'")))
+        known.ok_or_else(|| BrokerError::UnknownExchangeType(name.into()))
     }
 }
 
@@ -95,17 +96,14 @@ impl ExchangeSpec {
     }
 
     /// Checks what every type has in common. The rest is checked by building the type's index.
-    pub(super) fn validate(&self, vhost: &str) -> Result<(), AmqpError> {
+    pub(super) fn validate(&self, vhost: &str) -> Result<(), BrokerError> {
         let resource = Resource::exchange(&self.name, vhost);
         resource.check_unreserved()?;
         resource.check_name_length()?;
-        match self.arguments.get(ALTERNATE_EXCHANGE) {
-            None | Some(Value::String(_)) => Ok(()),
-            Some(other) => Err(resource.invalid_argument_type(ALTERNATE_EXCHANGE, other)),
-        }
+        resource.check_exchange_argument(ALTERNATE_EXCHANGE, &self.arguments)
     }
 
-    pub(super) fn check_equivalent(&self, received: &Self, vhost: &str) -> Result<(), AmqpError> {
+    pub(super) fn check_equivalent(&self, received: &Self, vhost: &str) -> Result<(), BrokerError> {
         let resource = Resource::exchange(&self.name, vhost);
         resource.check_same("type", received.kind, self.kind)?;
         resource.check_same("durable", received.durable, self.durable)?;

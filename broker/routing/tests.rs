@@ -6,7 +6,8 @@ use serde_json::{Value as Json, json};
 
 use super::ExchangeKind::{ConsistentHash, Delayed, Direct, Fanout, Headers, Topic};
 use super::*;
-use crate::wire::{AmqpError, Properties, ReplyCode, Table, TableRef, ValueRef};
+use crate::error::{BrokerError, Resource};
+use crate::wire::{Properties, Table, TableRef, ValueRef};
 
 type TestRouter = Router<String>;
 
@@ -37,7 +38,7 @@ fn send(
     origin: Origin,
     (exchange, key): (&str, &str),
     headers: Json,
-) -> Result<(Vec<String>, bool), AmqpError> {
+) -> Result<(Vec<String>, bool), BrokerError> {
     let headers = table(headers).to_bytes();
     let properties = &Properties { headers: Some(TableRef::trusted(&headers)), ..Properties::EMPTY };
     let mut scratch = Scratch::default();
@@ -70,15 +71,15 @@ fn cc_and_bcc_add_keys_and_each_queue_gets_one_copy() {
 #[test]
 fn only_clients_are_refused_internal_exchanges_and_malformed_cc() {
     let router = Router::new("/");
-    for (exchange, headers, code) in [
-        ("amq.rabbitmq.trace", json!({}), ReplyCode::AccessRefused),
-        ("", json!({"CC": "q"}), ReplyCode::PreconditionFailed),
+    for (exchange, headers, error) in [
+        ("amq.rabbitmq.trace", json!({}), BrokerError::InternalExchange(Resource::exchange("amq.rabbitmq.trace", "/"))),
+        ("", json!({"CC": "q"}), BrokerError::RoutingHeaderNotArray { header: "CC", found: "longstr" }),
     ] {
-        assert_eq!(send(&router, Origin::Client, (exchange, ""), headers.clone()).unwrap_err().code, code);
+        assert_eq!(send(&router, Origin::Client, (exchange, ""), headers.clone()), Err(error));
         assert!(send(&router, Origin::Broker, (exchange, ""), headers).is_ok());
     }
     let missing = send(&router, Origin::Broker, ("x", ""), json!({})).unwrap_err();
-    assert_eq!(missing.reply_text(), "NOT_FOUND - no exchange 'x' in vhost '/'");
+    assert_eq!(missing.to_string(), "no exchange 'x' in vhost '/'");
 }
 
 #[test]
@@ -146,7 +147,7 @@ fn redeclaring_names_the_difference() {
     let mut router = TestRouter::new("/");
     assert_eq!(router.declare_exchange(ExchangeSpec::new("amq.topic", Topic)), Ok(false));
     assert_eq!(
-        router.declare_exchange(ExchangeSpec::new("amq.match", Topic)).unwrap_err().text,
+        router.declare_exchange(ExchangeSpec::new("amq.match", Topic)).unwrap_err().to_string(),
         "inequivalent arg 'type' for exchange 'amq.match' in vhost '/': received 'topic' but current is 'headers'"
     );
 }

@@ -19,13 +19,14 @@ pub use self::editor::Editor;
 pub use self::publisher::{Publish, Publisher, ttl_of};
 pub use self::stored::recover;
 use crate::access::{Grant, Permission, ResourceKind};
+use crate::error::{BrokerError, Resource};
 use crate::policy::{Applied, Policies, Policy, Target};
 use crate::queue::settings::{QueueSettings, Setting};
 use crate::queue::spec::{QueueSpec, QueueType};
 use crate::queue::{Counters, Queue, Services};
 use crate::routing::Router;
 use crate::store::{Position, QueueId, Records};
-use crate::wire::{AmqpError, Resource, Table};
+use crate::wire::Table;
 
 /// The queue that keeps dead letters and delayed messages which reach no other. No policy or limit touches it.
 pub const UNDELIVERABLE: &str = "leveret.undeliverable";
@@ -44,20 +45,17 @@ pub struct VHostSpec {
 
 impl VHostSpec {
     /// Refuses a new queue called `name` if `router` already has as many as are allowed.
-    pub fn check_queue_limit<Q>(&self, router: &Router<Q>, name: &str) -> Result<(), AmqpError> {
+    pub fn check_queue_limit<Q>(&self, router: &Router<Q>, name: &str) -> Result<(), BrokerError> {
         let counted = router.queues().len() - usize::from(router.queue(UNDELIVERABLE).is_some());
         match self.max_queues.filter(|most| counted as u64 >= *most && name != UNDELIVERABLE) {
-            Some(most) => Err(AmqpError::precondition_failed(format!(
-                "cannot declare queue '{name}': queue limit in vhost '{}' ({most}) is reached",
-                self.name
-            ))),
+            Some(limit) => Err(BrokerError::QueueLimit { queue: Resource::queue(name, &self.name), limit }),
             None => Ok(()),
         }
     }
 }
 
 /// What all vhosts share.
-pub struct Commons {
+pub struct Shared {
     pub services: Arc<Services>,
     pub default_queue_type: QueueType,
     pub last_queue_id: AtomicU64,
@@ -84,19 +82,19 @@ pub struct Actor<'a> {
 impl Actor<'_> {
     pub const OPERATOR: Self = Self { grant: None, connection: None };
 
-    pub fn may(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<(), AmqpError> {
+    pub fn may(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<(), BrokerError> {
         self.grant.map_or(Ok(()), |grant| grant.check(permission, kind, name))
     }
 
-    fn may_use(&self, queue: &Queue) -> Result<(), AmqpError> {
+    fn may_use(&self, queue: &Queue) -> Result<(), BrokerError> {
         let locked_out = self.grant.is_some() && queue.owner.is_some() && queue.owner != self.connection;
-        if locked_out { Err(queue.spec.locked(&queue.vhost)) } else { Ok(()) }
+        if locked_out { Err(BrokerError::Locked(Resource::queue(queue.name(), &queue.vhost))) } else { Ok(()) }
     }
 }
 
 pub struct VHost {
     pub name: Arc<str>,
-    commons: Arc<Commons>,
+    shared: Arc<Shared>,
     topology: RwLock<Topology>,
     /// Moves with each change to the topology, which voids cached routes.
     version: AtomicU64,
@@ -106,11 +104,11 @@ pub struct VHost {
 
 impl VHost {
     /// An empty vhost, not yet stored.
-    pub fn new(spec: VHostSpec, commons: Arc<Commons>) -> Arc<Self> {
+    pub fn new(spec: VHostSpec, shared: Arc<Shared>) -> Arc<Self> {
         let name: Arc<str> = spec.name.as_str().into();
         let (router, policies, draining) = (Router::new(&*name), Policies::default(), BTreeMap::new());
         let topology = Topology { spec, router, policies, draining, deleted: false };
-        Arc::new(Self { name, commons, topology: topology.into(), version: 0.into(), defined_at: 0.into() })
+        Arc::new(Self { name, shared, topology: topology.into(), version: 0.into(), defined_at: 0.into() })
     }
 
     /// Hold it briefly: declarations wait meanwhile, and publishers behind them. Never take it under a queue's lock.
@@ -129,21 +127,21 @@ impl VHost {
     }
 
     pub fn services(&self) -> &Services {
-        &self.commons.services
+        &self.shared.services
     }
 
-    pub fn queue(&self, name: &str, actor: Actor) -> Result<Arc<Queue>, AmqpError> {
+    pub fn queue(&self, name: &str, actor: Actor) -> Result<Arc<Queue>, BrokerError> {
         self.topology().queue(name, actor).cloned()
     }
 
     /// A queue that `actor` may take messages from.
-    pub fn readable_queue(&self, name: &str, actor: Actor) -> Result<Arc<Queue>, AmqpError> {
+    pub fn readable_queue(&self, name: &str, actor: Actor) -> Result<Arc<Queue>, BrokerError> {
         actor.may(Permission::Read, ResourceKind::Queue, name)?;
         self.queue(name, actor)
     }
 
     /// Returns how many messages were dropped, and the position to wait for before saying so.
-    pub fn purge(&self, name: &str, actor: Actor) -> Result<(u64, Position), AmqpError> {
+    pub fn purge(&self, name: &str, actor: Actor) -> Result<(u64, Position), BrokerError> {
         let queue = self.readable_queue(name, actor)?;
         let mut state = queue.lock();
         let purged = state.purge();
@@ -165,7 +163,7 @@ impl VHost {
 }
 
 impl Topology {
-    fn queue(&self, name: &str, actor: Actor) -> Result<&Arc<Queue>, AmqpError> {
+    fn queue(&self, name: &str, actor: Actor) -> Result<&Arc<Queue>, BrokerError> {
         let queue = self.router.queue(name).ok_or_else(|| Resource::queue(name, &self.spec.name).not_found())?;
         actor.may_use(queue).map(|()| queue)
     }

@@ -9,11 +9,12 @@ use super::batch::{Batch, Committed, stage};
 use super::{Topology, VHost};
 use crate::access::{Grant, Permission, ResourceKind};
 use crate::clock::{Micros, NEVER};
+use crate::error::{BrokerError, ValueProblem};
 use crate::queue::Queue;
 use crate::queue::keys::MAX_TTL_MS;
 use crate::routing::{self, BCC_HEADER, CC_HEADER, Origin, Scratch};
 use crate::store::{Body, Envelope};
-use crate::wire::{AmqpError, Properties, ValueRef};
+use crate::wire::{Properties, ValueRef};
 
 /// Bounds the route cache: its keys and their queues, counted together.
 const MOST_CACHED: usize = 32 << 10;
@@ -87,15 +88,15 @@ pub struct Publisher {
 
 /// A message's own TTL, from its `expiration` property.
 #[inline]
-pub fn ttl_of(properties: &Properties) -> Result<Micros, AmqpError> {
+pub fn ttl_of(properties: &Properties) -> Result<Micros, BrokerError> {
     let Some(text) = properties.expiration else { return Ok(NEVER) };
-    let problem = match str::from_utf8(text).ok().and_then(|text| text.parse::<i128>().ok()) {
-        Some(ms) if ms < 0 => format!("{{value_negative,{ms}}}"),
-        Some(ms) if ms > MAX_TTL_MS.into() => format!("{{value_too_large,{ms}}}"),
+    let problem = match str::from_utf8(text).ok().and_then(|text| text.parse::<i64>().ok()) {
+        Some(ms) if ms < 0 => ValueProblem::Negative(ms),
+        Some(ms) if ms as u64 > MAX_TTL_MS => ValueProblem::TooManyMillis(ms),
         Some(ms) => return Ok(ms as u64 * 1000),
-        None => "no_integer".to_owned(),
+        None => ValueProblem::NotNumeric,
     };
-    Err(AmqpError::precondition_failed(format!("invalid expiration '{}': {problem}", String::from_utf8_lossy(text))))
+    Err(BrokerError::InvalidExpiration { text: String::from_utf8_lossy(text).into(), problem })
 }
 
 impl Publisher {
@@ -144,7 +145,7 @@ impl Publisher {
 
     /// Stages a message, and returns its index in the batch, or `None` if it reaches no queue.
     #[inline]
-    pub fn stage(&mut self, message: &Publish, now: Micros) -> Result<Option<u32>, AmqpError> {
+    pub fn stage(&mut self, message: &Publish, now: Micros) -> Result<Option<u32>, BrokerError> {
         let Publish { exchange, routing_key, properties, encoded, body } = *message;
         let ttl = ttl_of(properties)?;
         if let Some(claimed) = properties.user_id {
@@ -188,7 +189,7 @@ impl Publisher {
         properties: &Properties,
         body: Body,
         ttl: Micros,
-    ) -> Result<Option<u32>, AmqpError> {
+    ) -> Result<Option<u32>, BrokerError> {
         self.send_unsent();
         let topology = self.vhost.topology();
         if let Some(grant) = &self.grant {
@@ -209,13 +210,10 @@ impl Publisher {
         Ok(copies.into_iter().next())
     }
 
-    fn check_user_id(&self, claimed: &[u8]) -> Result<(), AmqpError> {
+    fn check_user_id(&self, claimed: &[u8]) -> Result<(), BrokerError> {
         match self.grant.as_ref().map(|grant| &grant.permissions().user) {
             Some(user) if user.as_bytes() != claimed && !self.may_impersonate => {
-                Err(AmqpError::precondition_failed(format!(
-                    "user_id property set to '{}' but authenticated user was '{user}'",
-                    String::from_utf8_lossy(claimed)
-                )))
+                Err(BrokerError::WrongUserId { claimed: String::from_utf8_lossy(claimed).into(), user: user.clone() })
             }
             _ => Ok(()),
         }
@@ -241,7 +239,7 @@ fn authorize(
     topology: &Topology,
     envelope: &Envelope,
     properties: &Properties,
-) -> Result<(), AmqpError> {
+) -> Result<(), BrokerError> {
     let exchange = String::from_utf8_lossy(envelope.exchange);
     grant.check(Permission::Write, ResourceKind::Exchange, &exchange)?;
     if !grant.restricts_topics(&exchange)

@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commons, VHost, VHostSpec};
+use super::{Shared, VHost, VHostSpec};
 use crate::clock::Micros;
+use crate::error::BrokerError;
 use crate::policy::Policy;
 use crate::queue::Recovered;
 use crate::queue::spec::QueueSpec;
 use crate::routing::{Binding, ExchangeSpec};
 use crate::store::{Definition, Edits, OpenError, QueueId};
-use crate::wire::AmqpError;
 
 impl Definition for VHostSpec {
     const KIND: &str = "vhost";
@@ -51,10 +51,10 @@ definitions! {
 }
 
 /// Rebuilds every stored vhost, giving each queue the messages that `recovered` holds for it.
-pub fn recover(commons: &Arc<Commons>, mut recovered: Recovered) -> Result<BTreeMap<Arc<str>, Arc<VHost>>, OpenError> {
-    let store = &commons.services.store;
-    commons.last_queue_id.fetch_max(recovered.highest_id(), Relaxed);
-    let vhosts = store.definitions()?.into_iter().map(|spec| VHost::new(spec, commons.clone()));
+pub fn recover(shared: &Arc<Shared>, mut recovered: Recovered) -> Result<BTreeMap<Arc<str>, Arc<VHost>>, OpenError> {
+    let store = &shared.services.store;
+    shared.last_queue_id.fetch_max(recovered.highest_id(), Relaxed);
+    let vhosts = store.definitions()?.into_iter().map(|spec| VHost::new(spec, shared.clone()));
     let vhosts: BTreeMap<_, _> = vhosts.map(|vhost| (vhost.name.clone(), vhost)).collect();
 
     // Only damage to the journal can leave a definition without what it rests on.
@@ -62,9 +62,9 @@ pub fn recover(commons: &Arc<Commons>, mut recovered: Recovered) -> Result<BTree
     macro_rules! restore {
         ($type:ty, |$vhost:ident, $stored:ident| $restore:expr) => {
             for $stored in store.definitions::<$type>()? {
-                let missing = || AmqpError::not_found(format!("no vhost '{}'", $stored.vhost));
+                let missing = || BrokerError::NoSuchVhost($stored.vhost.to_string());
                 if let Err(error) = vhosts.get(&$stored.vhost).ok_or_else(missing).and_then(|$vhost| $restore) {
-                    tracing::error!("a stored {} is dropped: {}", <$type>::KIND, error.text);
+                    tracing::error!("a stored {} is dropped: {error}", <$type>::KIND);
                     orphans.delete::<$type>($stored.key());
                 }
             }

@@ -57,7 +57,7 @@ reply_codes! {
     ConnectionForced = 320, "CONNECTION_FORCED", connection_forced;
     AccessRefused = 403, "ACCESS_REFUSED", access_refused;
     NotFound = 404, "NOT_FOUND", not_found;
-    ResourceLocked = 405, "RESOURCE_LOCKED", resource_locked;
+    ResourceLocked = 405, "RESOURCE_LOCKED";
     PreconditionFailed = 406, "PRECONDITION_FAILED", precondition_failed;
     FrameError = 501, "FRAME_ERROR", frame_error;
     CommandInvalid = 503, "COMMAND_INVALID", command_invalid;

@@ -6,7 +6,6 @@ pub mod frame;
 mod json;
 mod method;
 mod properties;
-mod resource;
 mod table;
 mod table_ref;
 #[cfg(test)]
@@ -18,6 +17,5 @@ pub use frame::{Frame, FrameKind};
 pub use json::JsonError;
 pub use method::{LongStr, Method};
 pub use properties::{BASIC_CLASS, ContentHeader, Properties};
-pub use resource::{RESERVED_PREFIX, Resource, check_short_string};
 pub use table::{Table, Value};
 pub use table_ref::{ArrayRef, ArrayWriter, MAX_NESTING, TableRef, TableWriter, ValueRef};

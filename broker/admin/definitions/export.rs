@@ -9,11 +9,11 @@ use super::{
 use crate::access::{Permissions, TopicPermissions, User};
 use crate::admin::topology::sorted;
 use crate::admin::{Admin, Result};
+use crate::error::RESERVED_PREFIX;
 use crate::policy::PolicyKind;
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::routing::Destination;
 use crate::vhost::{VHost, VHostSpec};
-use crate::wire::RESERVED_PREFIX;
 
 impl Admin {
     /// Everything, or with `only` what is in that vhost, written so that it can be imported into any other.

@@ -7,9 +7,9 @@ use super::Definitions;
 use super::plan::{ImportReport, Plan, VhostPlan};
 use crate::admin::error::invalid;
 use crate::admin::{Admin, Result};
+use crate::error::BrokerError;
 use crate::store::Edits;
 use crate::vhost::{Actor, Editor, VHost};
-use crate::wire::AmqpError;
 
 /// The largest document that an import takes.
 pub const MAX_DEFINITIONS_BYTES: usize = 256 << 20;
@@ -98,13 +98,13 @@ fn edit_each<T, R>(
     vhost: &VHost,
     items: Vec<T>,
     warnings: &mut Vec<String>,
-    edit: impl Fn(&mut Editor, T) -> Result<R, AmqpError>,
+    edit: impl Fn(&mut Editor, T) -> Result<R, BrokerError>,
 ) -> Result<()> {
     let mut items = items.into_iter();
     while items.len() > 0 {
         let mut editor = vhost.edit()?;
         let failures = items.by_ref().take(EDITS_AT_ONCE).filter_map(|item| edit(&mut editor, item).err());
-        warnings.extend(failures.map(|error| format!("an item was left out: {}", error.text)));
+        warnings.extend(failures.map(|error| format!("an item was left out: {error}")));
     }
     Ok(())
 }

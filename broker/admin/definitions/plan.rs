@@ -13,11 +13,12 @@ use super::{
 use crate::access::{Permissions, TopicPermissions, User, UserLimits};
 use crate::admin::error::{check_name, invalid};
 use crate::admin::{Admin, AdminError, Limits, Password, Result, lenient, with_queue_type};
+use crate::error::RESERVED_PREFIX;
 use crate::policy::{Policy, PolicyKind};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::routing::{Binding, Destination, ExchangeSpec, Router};
 use crate::vhost::VHostSpec;
-use crate::wire::{RESERVED_PREFIX, Table, Value};
+use crate::wire::{Table, Value};
 
 #[derive(Default)]
 pub struct ImportReport {
@@ -296,7 +297,7 @@ impl Planner<'_> {
         match plan.model.declare_exchange(spec.clone()) {
             Ok(is_new) => plan.exchanges.extend(is_new.then_some(spec)),
             Err(difference) if exists => {
-                return Ok(self.leave_out(what, format_args!("it exists; {}", difference.text)));
+                return Ok(self.leave_out(what, format_args!("it exists; {difference}")));
             }
             Err(error) => return Err(error.into()),
         }
@@ -320,8 +321,9 @@ impl Planner<'_> {
         let spec = spec.validated(&vhost, admin.default_queue_type(&plan.spec))?;
         if let Some(existing) = plan.model.queue(name) {
             let sameness = existing.check_equivalent(&spec, &vhost);
-            return Ok(sameness
-                .map_or_else(|error| self.leave_out(what, format_args!("it exists; {}", error.text)), |()| true));
+            return Ok(
+                sameness.map_or_else(|error| self.leave_out(what, format_args!("it exists; {error}")), |()| true)
+            );
         }
         plan.spec.check_queue_limit(&plan.model, name)?;
         plan.model.add_queue(name, spec.clone());

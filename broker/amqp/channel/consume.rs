@@ -10,13 +10,14 @@ use super::unacked::{Sent, Unacked};
 use crate::access::{Permission, ResourceKind};
 use crate::amqp::session::{Session, random_name};
 use crate::clock::{Micros, NEVER, micros};
+use crate::error::{BrokerError, Resource, ValueProblem};
 use crate::node::clients::{Client, ConsumerInfo, ConsumerKey, Signal};
 use crate::queue::{
     ConsumerId, ConsumerSpec, DELIVERY_COUNT_HEADER, Delivery, Disposition, Fetched, Queue, Recipient, State,
 };
 use crate::store::{Envelope, Run};
 use crate::vhost::Batch;
-use crate::wire::{AmqpError, Method, Properties, Resource, TableRef, ValueRef};
+use crate::wire::{AmqpError, Method, Properties, TableRef, ValueRef};
 
 /// Where a delivery came from.
 pub struct Source {
@@ -146,15 +147,13 @@ impl Channel {
         }
         let queue = session.vhost.readable_queue(&self.queue_name(request.queue)?, session.actor())?;
         let resource = Resource::queue(queue.name(), &queue.vhost);
-        let integer = |name| {
-            let invalid = |value: ValueRef| {
-                format!("invalid arg '{name}' for {resource}: \"expected integer, got {}\"", value.type_name())
+        let integer = |name: &str| {
+            let invalid = |value: ValueRef| BrokerError::InvalidArgument {
+                resource: resource.clone(),
+                argument: name.into(),
+                problem: ValueProblem::NotInteger(value.type_name()),
             };
-            request
-                .arguments
-                .get(name)
-                .map(|value| value.as_i64().ok_or_else(|| AmqpError::precondition_failed(invalid(value))))
-                .transpose()
+            request.arguments.get(name).map(|value| value.as_i64().ok_or_else(|| invalid(value))).transpose()
         };
         let priority = integer("x-priority")?.unwrap_or(0);
         let timeout =
@@ -183,7 +182,7 @@ impl Channel {
         let id = {
             let mut state = queue.lock();
             if state.is_deleted() {
-                return Err(resource.not_found());
+                return Err(resource.not_found().into());
             }
             state.add_consumer(spec).ok_or_else(|| AmqpError::access_refused(format!("{resource} in exclusive use")))?
         };
@@ -319,6 +318,6 @@ impl Channel {
         self.transaction.iter_mut().for_each(|transaction| transaction.publisher.share_rights(&session.publisher));
         let may_read =
             |consumer: &Consumer| session.grant.check(Permission::Read, ResourceKind::Queue, &consumer.info.queue);
-        self.consumers.values().try_for_each(may_read)
+        Ok(self.consumers.values().try_for_each(may_read)?)
     }
 }

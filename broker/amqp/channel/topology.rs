@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use super::Channel;
 use super::reply_to::{ADDRESS_PREFIX, PSEUDO_QUEUE};
 use crate::amqp::session::{Session, random_name};
+use crate::error::{BrokerError, Resource};
 use crate::queue::spec::QueueSpec;
 use crate::routing::{Binding, Destination, ExchangeSpec};
 use crate::vhost::{Actor, Editor};
-use crate::wire::{AmqpError, Method, Resource, TableRef};
+use crate::wire::{AmqpError, Method, TableRef};
 
 /// RabbitMQ drops line ends from names, which mostly come from a file read carelessly.
 fn tidy(name: &str) -> String {
@@ -26,7 +27,7 @@ fn binding(source: &str, destination: Destination, key: &str, arguments: TableRe
 /// Makes a change. Whatever is sent after it waits until it is on disk.
 fn edit<T>(
     session: &mut Session,
-    change: impl FnOnce(&mut Editor, Actor) -> Result<T, AmqpError>,
+    change: impl FnOnce(&mut Editor, Actor) -> Result<T, BrokerError>,
 ) -> Result<T, AmqpError> {
     let mut editor = session.vhost.edit()?;
     let outcome = change(&mut editor, session.actor())?;
@@ -59,7 +60,7 @@ impl Channel {
         let (no_wait, reply) = match method {
             ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
                 if session.vhost.topology().router.exchange(&tidy(exchange)).is_none() {
-                    return Err(Resource::exchange(exchange, &session.vhost.name).not_found());
+                    return Err(Resource::exchange(exchange, &session.vhost.name).not_found().into());
                 }
                 (no_wait, ExchangeDeclareOk)
             }
@@ -131,7 +132,7 @@ impl Channel {
             return if answers {
                 Ok((spec.name, 0, 1))
             } else {
-                Err(Resource::queue(&spec.name, &session.vhost.name).not_found())
+                Err(Resource::queue(&spec.name, &session.vhost.name).not_found().into())
             };
         }
         let queue = if passive {

@@ -250,7 +250,9 @@ impl Channels {
                     Signal::QueueDeleted((number, consumer)) => {
                         self.open.find(number).into_iter().for_each(|channel| channel.queue_deleted(session, consumer));
                     }
-                    Signal::Close(reason) => return Err(Fault(reason, NO_METHOD)),
+                    Signal::Close(explanation) => {
+                        return Err(Fault(AmqpError::connection_forced(explanation), NO_METHOD));
+                    }
                 }
             }
         }

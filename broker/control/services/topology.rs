@@ -65,7 +65,7 @@ impl topology_server::Topology for Service {
     async fn declare_exchange(&self, request: Request<DeclareExchangeRequest>) -> Reply<Empty> {
         let (admin, DeclareExchangeRequest { vhost, name, r#type, durable, auto_delete, internal, arguments }) =
             open(request);
-        let kind = r#type.parse::<ExchangeKind>().map_err(|error| invalid(error.text))?;
+        let kind = r#type.parse::<ExchangeKind>().map_err(crate::admin::AdminError::from)?;
         let spec = ExchangeSpec { name, kind, durable, auto_delete, internal, arguments: table(arguments)? };
         done(admin.declare_exchange(&vhost, spec).await)
     }

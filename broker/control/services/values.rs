@@ -3,7 +3,8 @@
 use crate::admin::{AdminError, ErrorKind};
 use crate::control::proto::value::Kind;
 use crate::control::proto::{self, Field};
-use crate::wire::{Properties, Table, TableRef, Value, check_short_string};
+use crate::error::check_short_string;
+use crate::wire::{Properties, Table, TableRef, Value};
 
 /// Protobuf's decoders stop at 100 levels of messages, and each level of a table takes three.
 const MAX_DEPTH: usize = 28;
@@ -39,7 +40,7 @@ pub fn text(bytes: &[u8]) -> String {
 
 pub fn table(fields: Vec<Field>) -> Result<Table, AdminError> {
     let entry = |Field { name, value }| {
-        check_short_string("the name of a field", &name).map_err(|error| ErrorKind::Invalid.error(error.text))?;
+        check_short_string("the name of a field", &name)?;
         Ok((name, amqp_value(value.unwrap_or_default())?))
     };
     fields.into_iter().map(entry).collect()

@@ -9,6 +9,7 @@ use super::messages;
 use super::table::Column::{Number, Text};
 use super::table::{browsable, paged, table};
 use super::widgets::{anchor, badge, card, counted, empty, exchange_anchor, grouped, link, pairs, plain, request};
+use crate::error::RESERVED_PREFIX;
 use crate::http::api::bindings::properties_key;
 use crate::http::api::exchanges;
 use crate::http::call::Call;
@@ -16,7 +17,6 @@ use crate::http::error::Result;
 use crate::http::listing::Row;
 use crate::http::path::{exchange_name, segment};
 use crate::routing::{Binding, Destination, ExchangeKind};
-use crate::wire::RESERVED_PREFIX;
 
 const BINDINGS_PER_PAGE: usize = 25;
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::pool::Share;
 use crate::store::Records;
-use crate::wire::{AmqpError, Table};
+use crate::wire::Table;
 
 /// The two ends of a connection.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +78,8 @@ pub type ConsumerKey = (u16, u64);
 pub enum Signal {
     Deliveries(ConsumerKey),
     QueueDeleted(ConsumerKey),
-    Close(AmqpError),
+    /// The broker ends the connection, with this explanation for the client.
+    Close(String),
     /// There are direct replies to take.
     Replies,
 }
@@ -103,8 +104,8 @@ impl Client {
         self.profile.ends.to_string()
     }
 
-    pub fn close(&self, reason: AmqpError) {
-        self.signal(Signal::Close(reason));
+    pub fn close(&self, explanation: &str) {
+        self.signal(Signal::Close(explanation.to_owned()));
     }
 
     #[inline]

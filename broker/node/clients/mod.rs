@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 
 pub use self::client::{ChannelInfo, Client, ConsumerInfo, ConsumerKey, Ends, Profile, Signal};
 pub use self::pool::{Pool, Share};
+use crate::error::BrokerError;
 use crate::store::Records;
-use crate::wire::AmqpError;
 
 /// Direct replies are at most once: those that would pile up beyond this behind a slow reader are dropped.
 const MOST_REPLY_BYTES: u64 = 64 << 20;
@@ -57,7 +57,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn add(&self, profile: Profile, limits: &ConnectionLimits) -> Result<Arc<Client>, AmqpError> {
+    pub fn add(&self, profile: Profile, limits: &ConnectionLimits) -> Result<Arc<Client>, BrokerError> {
         let registry = &mut *self.registry.lock();
         let in_vhost = registry.per_vhost.entry(profile.vhost.clone()).or_default();
         let (of_user, user_channels) = registry.per_user.entry(profile.user.clone()).or_default();
@@ -69,10 +69,8 @@ impl Clients {
         if let Some((scope, _, Some(limit))) =
             counts.into_iter().find(|(_, count, limit)| limit.is_some_and(|most| *count >= most))
         {
-            let Profile { vhost, user, .. } = &profile;
-            return Err(AmqpError::not_allowed(format!(
-                "access to vhost '{vhost}' refused for user '{user}': {scope} connection limit ({limit}) is reached"
-            )));
+            let (vhost, user) = (profile.vhost.to_string(), profile.user);
+            return Err(BrokerError::ConnectionLimit { vhost, user, scope, limit });
         }
         (*in_vhost, *of_user, registry.last_id) = (*in_vhost + 1, *of_user + 1, registry.last_id + 1);
         let client =

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Editor;
 use crate::access::{Permission, ResourceKind};
+use crate::error::BrokerError;
 use crate::policy::Target;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::QueueSpec;
@@ -12,11 +13,11 @@ use crate::routing::{Binding, Destination, ExchangeKind, ExchangeSpec, Removed};
 use crate::store::QueueId;
 use crate::vhost::Actor;
 use crate::vhost::stored::{StoredBinding, StoredExchange};
-use crate::wire::{AmqpError, Value};
+use crate::wire::Value;
 
 impl Editor<'_> {
     /// Returns whether the exchange is new.
-    pub fn declare_exchange(&mut self, spec: ExchangeSpec, actor: Actor) -> Result<bool, AmqpError> {
+    pub fn declare_exchange(&mut self, spec: ExchangeSpec, actor: Actor) -> Result<bool, BrokerError> {
         actor.may(Permission::Configure, ResourceKind::Exchange, &spec.name)?;
         let alternate = spec.arguments.get("alternate-exchange").and_then(Value::as_str);
         if let Some(alternate) = alternate.filter(|_| self.topology.router.exchange(&spec.name).is_none()) {
@@ -36,7 +37,7 @@ impl Editor<'_> {
         &mut self,
         spec: ExchangeSpec,
         holder: impl FnOnce() -> Option<(QueueId, State)>,
-    ) -> Result<bool, AmqpError> {
+    ) -> Result<bool, BrokerError> {
         let (name, durable) = (spec.name.clone(), spec.durable);
         if !self.topology.router.declare_exchange(spec)? {
             return Ok(false);
@@ -59,7 +60,7 @@ impl Editor<'_> {
     }
 
     /// Returns whether there was such an exchange.
-    pub fn delete_exchange(&mut self, name: &str, if_unused: bool, actor: Actor) -> Result<bool, AmqpError> {
+    pub fn delete_exchange(&mut self, name: &str, if_unused: bool, actor: Actor) -> Result<bool, BrokerError> {
         actor.may(Permission::Configure, ResourceKind::Exchange, name)?;
         let removed = self.topology.router.delete_exchange(name, if_unused)?;
         let existed = !removed.exchanges.is_empty();
@@ -69,7 +70,7 @@ impl Editor<'_> {
     }
 
     /// Returns whether the binding is new.
-    pub fn bind(&mut self, binding: Binding, actor: Actor) -> Result<bool, AmqpError> {
+    pub fn bind(&mut self, binding: Binding, actor: Actor) -> Result<bool, BrokerError> {
         self.check_binding(&binding, actor)?;
         let durable = self.is_durable(&binding);
         let added = self.topology.router.bind(binding)?;
@@ -83,7 +84,7 @@ impl Editor<'_> {
     }
 
     /// Returns whether there was such a binding.
-    pub fn unbind(&mut self, binding: Binding, actor: Actor) -> Result<bool, AmqpError> {
+    pub fn unbind(&mut self, binding: Binding, actor: Actor) -> Result<bool, BrokerError> {
         self.check_binding(&binding, actor)?;
         self.durable |= self.is_durable(&binding);
         let removed = self.topology.router.unbind(binding)?;
@@ -92,7 +93,7 @@ impl Editor<'_> {
         Ok(existed)
     }
 
-    fn check_binding(&self, binding: &Binding, actor: Actor) -> Result<(), AmqpError> {
+    fn check_binding(&self, binding: &Binding, actor: Actor) -> Result<(), BrokerError> {
         let router = &self.topology.router;
         match &binding.destination {
             Destination::Exchange(name) => actor.may(Permission::Write, ResourceKind::Exchange, name)?,

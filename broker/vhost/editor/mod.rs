@@ -10,11 +10,11 @@ use parking_lot::RwLockWriteGuard;
 
 use super::stored::{StoredBinding, StoredDrain, StoredExchange, StoredPolicy, StoredQueue};
 use super::{Topology, VHost, VHostSpec};
+use crate::error::BrokerError;
 use crate::policy::{Policy, PolicyKind};
 use crate::queue::Queue;
 use crate::routing::Router;
 use crate::store::{Edits, Position};
-use crate::wire::AmqpError;
 
 /// Has the topology to itself. Its changes are journalled as one record when it is finished or dropped, before
 /// anyone can route by them.
@@ -32,10 +32,10 @@ pub struct Editor<'a> {
 }
 
 impl VHost {
-    pub fn edit(&self) -> Result<Editor<'_>, AmqpError> {
+    pub fn edit(&self) -> Result<Editor<'_>, BrokerError> {
         let topology = self.topology.write();
         if topology.deleted {
-            return Err(AmqpError::not_found(format!("no vhost '{}'", self.name)));
+            return Err(BrokerError::NoSuchVhost(self.name.to_string()));
         }
         Ok(Editor {
             vhost: self,
@@ -141,7 +141,7 @@ impl Drop for Editor<'_> {
         for queue in &self.removed {
             let mut state = queue.lock();
             if !queue.holds_delayed && !state.is_deleted() {
-                *self.vhost.commons.retired.lock() += *state.counters();
+                *self.vhost.shared.retired.lock() += *state.counters();
             }
             state.end();
         }

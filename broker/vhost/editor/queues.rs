@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering;
 use super::Editor;
 use crate::access::{Permission, ResourceKind};
 use crate::clock::Micros;
+use crate::error::{BrokerError, Resource};
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::{QueueSpec, QueueType};
 use crate::queue::{Guard, Identity, Queue, State};
 use crate::store::QueueId;
 use crate::vhost::stored::{StoredDrain, StoredQueue};
 use crate::vhost::{Actor, UNDELIVERABLE, VHost};
-use crate::wire::{AmqpError, Resource, Table};
+use crate::wire::Table;
 
 impl VHost {
     /// Deletes a queue of the broker's own accord, if it is still there and `is_due` holds under its lock.
@@ -39,13 +40,13 @@ impl VHost {
 
 impl Editor<'_> {
     /// The declaration as it would be kept, or why it is refused.
-    pub fn validate_queue(&self, spec: QueueSpec) -> Result<QueueSpec, AmqpError> {
+    pub fn validate_queue(&self, spec: QueueSpec) -> Result<QueueSpec, BrokerError> {
         let vhost = &self.vhost.name;
         if spec.name == UNDELIVERABLE {
             let fixed = QueueSpec::new(UNDELIVERABLE).validated(vhost, QueueType::Classic)?;
             return fixed.check_equivalent(&spec.validated(vhost, QueueType::Classic)?, vhost).map(|()| fixed);
         }
-        spec.validated(vhost, self.topology.spec.default_queue_type.unwrap_or(self.vhost.commons.default_queue_type))
+        spec.validated(vhost, self.topology.spec.default_queue_type.unwrap_or(self.vhost.shared.default_queue_type))
     }
 
     /// Returns the queue, and whether it is new. `server_named` allows a new name under the reserved prefix.
@@ -54,7 +55,7 @@ impl Editor<'_> {
         spec: QueueSpec,
         server_named: bool,
         actor: Actor,
-    ) -> Result<(Arc<Queue>, bool), AmqpError> {
+    ) -> Result<(Arc<Queue>, bool), BrokerError> {
         actor.may(Permission::Configure, ResourceKind::Queue, &spec.name)?;
         let (spec, vhost) = (self.validate_queue(spec)?, self.name());
         self.durable |= spec.durable && !spec.exclusive;
@@ -82,12 +83,12 @@ impl Editor<'_> {
     }
 
     pub(super) fn next_queue_id(&self) -> QueueId {
-        self.vhost.commons.last_queue_id.fetch_add(1, Ordering::Relaxed) + 1
+        self.vhost.shared.last_queue_id.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     pub(super) fn make_queue(&self, identity: Identity, settings: QueueSettings, state: State) -> Arc<Queue> {
-        self.vhost.commons.last_queue_id.fetch_max(identity.id, Ordering::Relaxed);
-        Queue::new(identity, settings, state, self.vhost.commons.services.clone())
+        self.vhost.shared.last_queue_id.fetch_max(identity.id, Ordering::Relaxed);
+        Queue::new(identity, settings, state, self.vhost.shared.services.clone())
     }
 
     pub(in crate::vhost) fn add_queue(
@@ -136,7 +137,7 @@ impl Editor<'_> {
         if_unused: bool,
         if_empty: bool,
         actor: Actor,
-    ) -> Result<Option<u64>, AmqpError> {
+    ) -> Result<Option<u64>, BrokerError> {
         actor.may(Permission::Configure, ResourceKind::Queue, name)?;
         let Some(queue) = self.topology.router.queue(name).cloned() else {
             self.durable = true;
@@ -145,13 +146,11 @@ impl Editor<'_> {
         actor.may_use(&queue)?;
         let mut state = queue.lock();
         let stats = state.stats();
-        let refusal =
-            |why| Err(AmqpError::precondition_failed(format!("{} {why}", Resource::queue(name, &queue.vhost))));
         if if_empty && stats.ready + stats.delayed > 0 {
-            return refusal("not empty");
+            return Err(BrokerError::NotEmpty(Resource::queue(name, &queue.vhost)));
         }
         if if_unused && stats.consumers > 0 {
-            return refusal("in use");
+            return Err(BrokerError::InUse(Resource::queue(name, &queue.vhost)));
         }
         self.remove_queue(&queue, &mut state);
         Ok(Some(stats.ready + stats.delayed))
@@ -170,7 +169,7 @@ impl Editor<'_> {
             }
         }
         self.store();
-        *self.vhost.commons.retired.lock() += *state.counters();
+        *self.vhost.shared.retired.lock() += *state.counters();
         if drains {
             state.delete(deleted_at);
             state.settle_held();
