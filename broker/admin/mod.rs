@@ -3,6 +3,7 @@
 //! A change is logged in one line, and its future completes only once the store has synced it. Dropping the future
 //! leaves the change made or not made, never half made. Listings are plain functions that wait for no queue.
 
+mod access_changes;
 mod check;
 mod clients;
 mod dead_letters;

@@ -1,10 +1,10 @@
 //! Granting and revoking what users may do in vhosts.
 
+use super::access_changes::AccessChange;
 use super::clients::{ClientFilter, close};
 use super::definitions::{PermissionsDefinition, TopicPermissionsDefinition};
 use super::{Admin, Result};
 use crate::access::{Pattern, Permissions, TopicPermissions};
-use crate::store::{Definition, Edits};
 
 impl PermissionsDefinition {
     pub(super) fn checked(&self) -> Result<Permissions> {
@@ -56,8 +56,7 @@ impl Admin {
         let PermissionsDefinition { user, vhost, configure, write, read } = definition;
         let set = || {
             let is_new = access.grant(user, vhost).is_none();
-            self.store(&permissions);
-            access.put_permissions(permissions);
+            self.store_access([AccessChange::PutPermissions(permissions)]);
             self.log(format_args!(
                 "user '{user}' in vhost '{vhost}' may configure '{configure}', write '{write}' and read '{read}'"
             ));
@@ -69,27 +68,23 @@ impl Admin {
     /// Also closes the user's connections to the vhost. Returns whether there were permissions to clear.
     pub async fn clear_permissions(&self, user: &str, vhost: &str) -> Result<bool> {
         let clear = || {
-            let existed = self.node.access.grant(user, vhost).is_some();
-            let mut edits = Edits::default();
-            edits.delete::<Permissions>((user, vhost));
-            self.node.store().define(edits);
-            self.node.access.remove_permissions(user, vhost);
+            let grant = self.node.access.grant(user, vhost);
+            self.store_access(grant.as_ref().map(|grant| AccessChange::DeletePermissions(grant.permissions().clone())));
             self.log(format_args!("user '{user}' has no permissions in vhost '{vhost}' now"));
             let theirs = ClientFilter { id: None, vhost: Some(vhost), user: Some(user) };
             close(&self.clients(theirs), &format!("access to vhost '{vhost}' is revoked for user '{user}'"));
-            existed
+            grant.is_some()
         };
         self.change_rights(user, vhost, clear).await
     }
 
     /// Returns whether the user had none on that exchange before.
     pub async fn set_topic_permissions(&self, definition: &TopicPermissionsDefinition) -> Result<bool> {
-        let (topic, access) = (definition.checked()?, &self.node.access);
+        let topic = definition.checked()?;
         let TopicPermissionsDefinition { user, vhost, exchange, write, read } = definition;
         let set = || {
             let is_new = self.topics_of(user, vhost, Some(exchange)).is_empty();
-            self.store(&topic);
-            access.put_topic_permissions(&topic);
+            self.store_access([AccessChange::PutTopicPermissions(topic)]);
             self.log(format_args!(
                 "user '{user}' may write the topics '{write}' and read '{read}' on exchange '{exchange}' in vhost '{vhost}'"
             ));
@@ -101,11 +96,11 @@ impl Admin {
     /// On one exchange, or else on all. Returns whether there were any to clear.
     pub async fn clear_topic_permissions(&self, user: &str, vhost: &str, exchange: Option<&str>) -> Result<bool> {
         let clear = || {
-            let (topics, mut edits) = (self.topics_of(user, vhost, exchange), Edits::default());
-            self.revoke_topics(&mut edits, &topics);
-            self.node.store().define(edits);
-            self.log(format_args!("user '{user}' lost {} topic permission(s) in vhost '{vhost}'", topics.len()));
-            !topics.is_empty()
+            let topics = self.topics_of(user, vhost, exchange);
+            let count = topics.len();
+            self.store_access(topics.into_iter().map(AccessChange::DeleteTopicPermissions));
+            self.log(format_args!("user '{user}' lost {count} topic permission(s) in vhost '{vhost}'"));
+            count > 0
         };
         self.change_rights(user, vhost, clear).await
     }
@@ -114,23 +109,5 @@ impl Admin {
         let mut topics = self.node.access.topic_permissions(|whose, place| (whose, place) == (user, vhost));
         topics.retain(|topic| exchange.is_none_or(|name| name == topic.exchange));
         topics
-    }
-
-    /// Removes the permissions of both kinds that `wanted(user, vhost)` picks. The caller stores `edits`.
-    pub(super) fn revoke(&self, edits: &mut Edits, wanted: impl Fn(&str, &str) -> bool) {
-        let access = &self.node.access;
-        // Topic permissions only restrict, so they go last.
-        for permissions in access.permissions(&wanted) {
-            edits.delete::<Permissions>(permissions.key());
-            access.remove_permissions(&permissions.user, &permissions.vhost);
-        }
-        self.revoke_topics(edits, &access.topic_permissions(&wanted));
-    }
-
-    fn revoke_topics(&self, edits: &mut Edits, topics: &[TopicPermissions]) {
-        for topic in topics {
-            edits.delete::<TopicPermissions>(topic.key());
-            self.node.access.remove_topic_permissions(&topic.user, &topic.vhost, &topic.exchange);
-        }
     }
 }

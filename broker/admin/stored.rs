@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::access_changes::AccessChange;
 use super::definitions::GlobalParameter;
 use crate::access::{PasswordHash, Permissions, TopicPermissions, User};
 use crate::config::FirstBoot;
@@ -49,9 +50,12 @@ pub fn restore(node: &Node) -> Result<BTreeMap<String, serde_json::Value>, OpenE
     if store.is_new() && node.config.load_definitions.is_none() {
         store_first_user(node);
     }
-    store.definitions()?.into_iter().for_each(|user| access.put_user(user));
-    store.definitions()?.iter().for_each(|topic| access.put_topic_permissions(topic));
-    store.definitions()?.into_iter().for_each(|permissions| access.put_permissions(permissions));
+    let users = store.definitions()?.into_iter().map(AccessChange::PutUser);
+    let topics = store.definitions()?.into_iter().map(AccessChange::PutTopicPermissions);
+    let permissions = store.definitions()?.into_iter().map(AccessChange::PutPermissions);
+    for change in users.chain(topics).chain(permissions) {
+        change.apply(access);
+    }
     Ok(store.definitions()?.into_iter().map(|GlobalParameter { name, value }| (name, value)).collect())
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::access_changes::AccessChange;
 use super::clients::{ClientFilter, close};
 use super::error::{check_name, invalid};
 use super::{Admin, ErrorKind, Limits, Result};
 use crate::access::{PasswordHash, User, UserLimits};
-use crate::store::Edits;
 
 #[derive(Clone, Copy)]
 pub enum Password<'a> {
@@ -97,7 +97,11 @@ impl Admin {
     ) -> Result<bool> {
         let limits = limits.map(UserLimits::from_names).transpose()?;
         let password = password.map(|password| self.hash(password)).transpose()?;
-        let and_password = if password.is_some() { " and a new password" } else { "" };
+        let and_password = match &password {
+            None => "",
+            Some(hash) if hash.to_base64().is_empty() => " and no password",
+            Some(_) => " and a new password",
+        };
         let change = format!("has the tags [{}]{and_password}", tags.join(", "));
         let make = |existing: Option<User>| {
             let password = password.or_else(|| Some(existing.as_ref()?.password.clone()));
@@ -157,8 +161,7 @@ impl Admin {
             let _changing = self.shared.changing.lock().await;
             let existing = self.node.access.user(name);
             let user = User { name: name.into(), ..make(existing.as_deref().cloned())? };
-            self.store(&user);
-            self.node.access.put_user(user);
+            self.store_access([AccessChange::PutUser(user)]);
             existing
         };
         self.log(format_args!("user '{name}' {change}"));
@@ -170,11 +173,8 @@ impl Admin {
         {
             let _changing = self.shared.changing.lock().await;
             self.user(name)?;
-            let mut edits = Edits::default();
-            self.revoke(&mut edits, |user, _| user == name);
-            edits.delete::<User>(name);
-            self.node.store().define(edits);
-            self.node.access.remove_user(name);
+            let revocations = self.revocations(|user, _| user == name);
+            self.store_access(revocations.into_iter().chain([AccessChange::DeleteUser(name.into())]));
         }
         self.log(format_args!("user '{name}' was deleted"));
         let theirs = ClientFilter { user: Some(name), ..ClientFilter::default() };

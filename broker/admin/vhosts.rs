@@ -102,7 +102,7 @@ impl Admin {
         let delete = move |admin: &Self| {
             let its = ClientFilter { vhost: Some(&name), ..ClientFilter::default() };
             let mut edits = Edits::default();
-            admin.revoke(&mut edits, |_, vhost| vhost == &*name);
+            admin.change_access(&mut edits, admin.revocations(|_, vhost| vhost == &*name));
             close(&admin.clients(its), &format!("vhost '{name}' is deleted"));
             admin.node.delete_vhost(&name, edits);
             admin.log(format_args!("vhost '{name}' was deleted"));

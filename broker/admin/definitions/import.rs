@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Definitions;
 use super::plan::{ImportReport, Plan, VhostPlan};
+use crate::admin::access_changes::AccessChange;
 use crate::admin::error::invalid;
 use crate::admin::{Admin, Result};
 use crate::error::BrokerError;
@@ -71,19 +72,10 @@ impl Admin {
             edit_each(&vhost, bindings, warnings, |editor, binding| editor.bind(binding, operator))?;
         }
 
-        let (access, mut edits) = (&self.node.access, Edits::default());
-        for user in plan.users {
-            edits.put(&user);
-            access.put_user(user);
-        }
-        for topic in plan.topic_permissions {
-            edits.put(&topic);
-            access.put_topic_permissions(&topic);
-        }
-        for permissions in plan.permissions {
-            edits.put(&permissions);
-            access.put_permissions(permissions);
-        }
+        let mut edits = Edits::default();
+        self.change_access(&mut edits, plan.users.into_iter().map(AccessChange::PutUser));
+        self.change_access(&mut edits, plan.topic_permissions.into_iter().map(AccessChange::PutTopicPermissions));
+        self.change_access(&mut edits, plan.permissions.into_iter().map(AccessChange::PutPermissions));
         for parameter in plan.global_parameters {
             edits.put(&parameter);
             self.put_global_parameter(parameter);
