@@ -497,6 +497,32 @@ def test_users_take_tags_in_either_form_and_store_a_salted_hash(api, name):
     assert [api.code("DELETE", path) for _ in range(2)] == [204, 404]
 
 
+def test_a_user_put_with_no_password_has_none(api, name):
+    def logs_in():
+        return Api(api.node, name("u"), "old").code("GET", "whoami") == 200
+
+    path = f"users/{name('u')}"
+    assert api.code("PUT", path, {"tags": "management"}) == 201
+    assert api.get(path)["password_hash"] == ""
+    for method, target, body in [
+        ("PUT", path, {"tags": "management"}),
+        ("POST", "definitions", {"users": [{"name": name("u"), "tags": "management"}]}),
+    ]:
+        api.ok("PUT", path, {"password": "old", "tags": "management"})
+        assert logs_in()
+        api.ok(method, target, body)
+        assert not logs_in()
+
+
+@pytest.mark.beyond
+def test_keep_password_changes_only_a_users_tags(api, name):
+    path = f"users/{name('u')}?keep_password=true"
+    assert api.code("PUT", path, {"tags": ""}) == 400
+    api.ok("PUT", path, {"password": "old", "tags": ""})
+    api.ok("PUT", path, {"tags": "monitoring"})
+    assert Api(api.node, name("u"), "old").get("whoami")["tags"] == ["monitoring"]
+
+
 def test_a_user_made_from_a_hash_logs_in_while_permitted(node, api, v, name):
     hashed = base64.b64encode(b"salt" + hashlib.sha512(b"saltsecret").digest()).decode()
     api.ok(

@@ -35,6 +35,7 @@ pub fn show(call: &Call) -> Reply {
     listing::one(&describe(&*call.admin.user(&call.names.user)?), &call.query)
 }
 
+/// As in RabbitMQ, a user who is put with no password has none. `keep_password` is for changing only the rest.
 pub async fn put(call: Call, payload: Payload) -> Reply {
     #[derive(Deserialize)]
     struct Body {
@@ -47,6 +48,7 @@ pub async fn put(call: Call, payload: Payload) -> Reply {
     }
     let Body { password, password_hash, hashing_algorithm, tags, limits } = payload.json().await?;
     let password = Password::given(password.as_deref(), password_hash.as_deref(), hashing_algorithm.as_deref())?;
+    let password = password.or((!call.query.flag("keep_password")?).then_some(Password::None));
     stored(call.admin.put_user(&call.names.user, password, tags, limits.as_ref()).await?)
 }
 

@@ -51,7 +51,7 @@ pub fn users(call: &Call) -> Result<Page> {
         (Form {
             id: "user",
             title: "Add or change a user",
-            request: "PUT /api/users/{name}",
+            request: "PUT /api/users/{name}?keep_password=true",
             submit: "Save user",
             done: "The user is saved.",
             outcome: None,
