@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::error::{invalid, stopping};
 use super::messages::{GATHERED_BYTES, unix_ms};
-use super::{Admin, ErrorKind, Message, Result};
+use super::{Admin, ErrorKind, Message, QueueRow, Result};
 use crate::access::{Permission, ResourceKind};
 use crate::error::Resource;
 use crate::queue::{Page, Queue, Scan, Scanned};
@@ -88,8 +88,8 @@ impl Admin {
     }
 
     /// How long ago the message at the head of a queue was published.
-    pub fn head_age(&self, queue: &Arc<Queue>) -> Option<Duration> {
-        let published_at = (queue.stats().ready > 0).then(|| queue.lock().head_published_at())??;
+    pub fn head_age(&self, row: &QueueRow) -> Option<Duration> {
+        let published_at = (row.stats.ready > 0).then(|| row.queue.lock().head_published_at())??;
         Some(Duration::from_micros(self.node.clock().now().saturating_sub(published_at)))
     }
 

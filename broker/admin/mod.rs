@@ -19,6 +19,7 @@ mod node;
 mod parameters;
 mod permissions;
 mod policies;
+mod rows;
 mod stored;
 mod subscription;
 mod topology;
@@ -34,16 +35,19 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 pub use self::check::Finding;
-pub use self::clients::{ClientFilter, OpenChannel};
+pub use self::clients::ClientFilter;
 pub use self::dead_letters::{DeadLetterGroup, death_reason};
 pub use self::error::{AdminError, ErrorKind, Result};
 pub use self::inspect::Pages;
 pub use self::limits::Limits;
 pub use self::messages::{Message, Outgoing, Published};
 pub use self::moving::{MoveOrder, MoveProgress, Moving};
-pub use self::node::{Listener, Phase, Place, Setup, Status, Totals};
+pub use self::node::{Listener, Phase, Place, Setup, Status};
+pub use self::rows::{
+    ChannelRow, ClientState, ConnectionRow, ConsumerRow, ExchangeRow, InVhost, QueueRow, Scope, Totals, VhostRow,
+};
 pub use self::subscription::{Deliveries, Subscription};
-pub use self::topology::{ExchangeInfo, QueueInfo, with_queue_type};
+pub use self::topology::with_queue_type;
 pub use self::users::Password;
 pub use self::wiring::{Wire, WireKind};
 use crate::access::Grant;
@@ -110,17 +114,17 @@ impl Admin {
         Self { caller, ..self.clone() }
     }
 
-    /// For reading. A change made through it would be neither logged nor waited for.
+    /// For starting and stopping the broker. The adapters read [rows] instead.
     pub fn node(&self) -> &Arc<Node> {
         &self.node
     }
 
-    pub fn vhost(&self, name: &str) -> Result<Arc<VHost>> {
+    fn vhost(&self, name: &str) -> Result<Arc<VHost>> {
         self.node.vhost(name).ok_or_else(|| ErrorKind::NoSuchVhost.error(format!("no vhost '{name}'")))
     }
 
     /// The vhost named, or else all of them.
-    pub fn vhosts(&self, only: Option<&str>) -> Result<Vec<Arc<VHost>>> {
+    fn vhosts(&self, only: Option<&str>) -> Result<Vec<Arc<VHost>>> {
         only.map_or_else(|| Ok(self.node.vhosts()), |name| Ok(vec![self.vhost(name)?]))
     }
 

@@ -3,18 +3,15 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::Admin;
-use crate::config::{DiskLimit, Watermark};
+use super::{Admin, ClientFilter, Totals};
+use crate::config::{Config, DiskLimit, Watermark};
 use crate::logging::{self, LogLevel};
-use crate::node::clients::Client;
 use crate::queue::Counters;
 use crate::resources::{Alarm, Readings, allocator_use};
-use crate::vhost::VHost;
 
 /// What was settled at start.
 pub struct Setup {
@@ -70,57 +67,30 @@ pub struct Status {
     pub totals: Totals,
 }
 
-#[derive(Default)]
-pub struct Totals {
-    pub vhosts: u64,
-    pub queues: u64,
-    pub exchanges: u64,
-    pub connections: u64,
-    pub channels: u64,
-    pub consumers: u64,
-    /// The sum of [`Stats::messages`](crate::queue::Stats::messages).
-    pub messages: u64,
-    pub ready: u64,
-    pub unacknowledged: u64,
-    /// Waiting for a retry, or held by an exchange.
-    pub delayed: u64,
-    /// Of the queues that exist now.
-    pub counters: Counters,
-}
-
-impl Totals {
-    pub fn of(vhosts: &[Arc<VHost>], clients: &[Arc<Client>]) -> Self {
-        let mut totals = Self::default();
-        for client in clients {
-            totals.connections += 1;
-            totals.channels += client.channels.lock().len() as u64;
-        }
-        for vhost in vhosts {
-            let topology = vhost.topology();
-            totals.vhosts += 1;
-            totals.exchanges += topology.router.exchanges().len() as u64;
-            for queue in topology.all_queues() {
-                let stats = queue.stats();
-                if queue.holds_delayed {
-                    totals.delayed += stats.ready;
-                } else {
-                    totals.queues += 1;
-                    totals.consumers += stats.consumers;
-                    totals.messages += stats.messages();
-                    totals.ready += stats.ready;
-                    totals.unacknowledged += stats.unacknowledged;
-                    totals.delayed += stats.delayed;
-                    totals.counters += stats.counters;
-                }
-            }
-        }
-        totals
-    }
-}
-
 impl Admin {
     pub fn setup(&self) -> &Setup {
         &self.shared.setup
+    }
+
+    /// As it was at the start. [`Admin::environment`] has what was set since.
+    pub fn config(&self) -> &Config {
+        &self.node.config
+    }
+
+    /// While there is one, publishers are blocked.
+    pub fn alarms(&self) -> Vec<Alarm> {
+        self.node.resources.alarms().collect()
+    }
+
+    /// Memory and disk, against their limits.
+    pub fn readings(&self) -> Readings {
+        self.node.resources.readings()
+    }
+
+    /// The counts of the queues that have been deleted. Read them before those of the live queues, so that a queue
+    /// which is deleted meanwhile is not counted twice.
+    pub fn retired_counters(&self) -> Counters {
+        self.node.retired_counters()
     }
 
     pub fn phase(&self) -> Phase {
@@ -150,7 +120,7 @@ impl Admin {
         Status {
             uptime: self.node.started.elapsed(),
             readings: resources.readings(),
-            alarms: resources.alarms().collect(),
+            alarms: self.alarms(),
             paging: resources.is_paging(),
             paged_out_bytes: services.memory.paged_out(),
             message_bytes,
@@ -159,7 +129,7 @@ impl Admin {
             allocator_slack_bytes,
             journal_bytes: services.store.journal.bytes_on_disk(),
             segment_bytes: services.store.segments.bytes_on_disk(),
-            totals: Totals::of(&self.node.vhosts(), &self.node.clients.all()),
+            totals: Totals::of(&self.all_vhosts(), &self.list_connections(ClientFilter::default())),
         }
     }
 

@@ -56,7 +56,7 @@ impl Admin {
     }
 
     /// Operator policies by name, then the limits if there are any.
-    pub fn parameters(&self, vhost: &VHost) -> Vec<Parameter> {
+    pub(super) fn parameters(&self, vhost: &VHost) -> Vec<Parameter> {
         let parameter = |component: &str, name: &str, value| Parameter {
             vhost: Some(vhost.name.to_string()),
             component: component.into(),

@@ -31,6 +31,11 @@ impl Admin {
         Ok(self.node.access.topic_permissions(self.picking(user, vhost)?))
     }
 
+    /// Whether the user has any permissions in the vhost.
+    pub fn may_enter(&self, user: &str, vhost: &str) -> bool {
+        self.node.access.grant(user, vhost).is_some()
+    }
+
     fn picking(&self, user: Option<&str>, vhost: Option<&str>) -> Result<impl Fn(&str, &str) -> bool> {
         user.map(|name| self.user(name)).transpose()?;
         vhost.map(|name| self.vhost(name)).transpose()?;

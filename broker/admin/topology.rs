@@ -1,52 +1,12 @@
-//! Queues, exchanges and bindings: listing, declaring and deleting them, and asking where a message would go.
-
-use std::sync::Arc;
+//! Queues, exchanges and bindings: declaring and deleting them, and asking where a message would go.
 
 use super::error::invalid;
 use super::{Admin, Result};
 use crate::error::{BrokerError, Resource, check_short_string};
-use crate::policy::{Applied, Policy, Target};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
-use crate::queue::{Queue, Stats};
-use crate::routing::{self, Binding, DELAY_HEADER, Destination, ExchangeSpec, Origin, Router, Scratch};
-use crate::vhost::{Actor, Editor, Topology, VHost};
+use crate::routing::{self, Binding, DELAY_HEADER, ExchangeSpec, Origin, Scratch};
+use crate::vhost::{Actor, Editor};
 use crate::wire::{Properties, Table, TableRef};
-
-pub struct QueueInfo {
-    pub queue: Arc<Queue>,
-    pub stats: Stats,
-    pub policies: Applied,
-}
-
-pub struct ExchangeInfo {
-    pub spec: ExchangeSpec,
-    pub policy: Option<Arc<Policy>>,
-    /// The messages that it holds until they are due.
-    pub delayed: u64,
-}
-
-impl Stats {
-    /// A queue's `messages`, wherever it is shown: those that are ready, unacknowledged or waiting for a retry.
-    pub fn messages(&self) -> u64 {
-        self.ready + self.unacknowledged + self.delayed
-    }
-}
-
-impl QueueInfo {
-    fn of(queue: &Arc<Queue>, topology: &Topology) -> Self {
-        Self { queue: queue.clone(), stats: queue.stats(), policies: topology.policies_of(&queue.spec) }
-    }
-}
-
-impl ExchangeInfo {
-    fn of(exchange: &routing::Exchange<Arc<Queue>>, topology: &Topology) -> Self {
-        Self {
-            spec: exchange.spec().clone(),
-            policy: topology.policies.matching(&exchange.spec().name, Target::Exchange).policy,
-            delayed: exchange.holder().map_or(0, |holder| holder.stats().ready),
-        }
-    }
-}
 
 /// RabbitMQ's JSON may give a queue's `type` beside its arguments. An argument comes first.
 pub fn with_queue_type(mut arguments: Table, beside: Option<&str>) -> Table {
@@ -54,11 +14,6 @@ pub fn with_queue_type(mut arguments: Table, beside: Option<&str>) -> Table {
         arguments.insert(TYPE_ARGUMENT, kind);
     }
     arguments
-}
-
-fn implicit_binding(queue: &Arc<Queue>) -> Binding {
-    let (destination, key) = (Destination::Queue(queue.name().into()), queue.name().into());
-    Binding { source: String::new(), destination, key, arguments: Table::new() }
 }
 
 /// By source, destination, key and arguments.
@@ -70,62 +25,7 @@ pub(super) fn sorted(mut bindings: Vec<Binding>) -> Vec<Binding> {
     bindings
 }
 
-/// Sorts what `list` finds, once the topology's lock is released.
-fn listed(vhost: &VHost, list: impl FnOnce(&Router<Arc<Queue>>) -> Vec<Binding>) -> Vec<Binding> {
-    let bindings = list(&vhost.topology().router);
-    sorted(bindings)
-}
-
 impl Admin {
-    /// By name.
-    pub fn queues(&self, vhost: &VHost) -> Vec<QueueInfo> {
-        let topology = vhost.topology();
-        let mut queues: Vec<_> = topology.router.queues().map(|queue| QueueInfo::of(queue, &topology)).collect();
-        drop(topology);
-        queues.sort_unstable_by(|a, b| a.queue.name().cmp(b.queue.name()));
-        queues
-    }
-
-    pub fn queue(&self, vhost: &VHost, name: &str) -> Result<QueueInfo> {
-        let queue = vhost.queue(name, Actor::OPERATOR)?;
-        Ok(QueueInfo::of(&queue, &vhost.topology()))
-    }
-
-    /// By name, so the default exchange, whose name is empty, comes first.
-    pub fn exchanges(&self, vhost: &VHost) -> Vec<ExchangeInfo> {
-        let topology = vhost.topology();
-        let mut exchanges: Vec<_> = topology.router.exchanges().map(|one| ExchangeInfo::of(one, &topology)).collect();
-        drop(topology);
-        exchanges.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
-        exchanges
-    }
-
-    pub fn exchange(&self, vhost: &VHost, name: &str) -> Result<ExchangeInfo> {
-        let topology = vhost.topology();
-        let exchange =
-            topology.router.exchange(name).ok_or_else(|| Resource::exchange(name, &vhost.name).not_found())?;
-        Ok(ExchangeInfo::of(exchange, &topology))
-    }
-
-    /// The default exchange's binding to each queue is among them.
-    pub fn bindings(&self, vhost: &VHost) -> Vec<Binding> {
-        listed(vhost, |router| router.queues().map(implicit_binding).chain(router.bindings().cloned()).collect())
-    }
-
-    pub fn bindings_from(&self, vhost: &VHost, exchange: &str) -> Vec<Binding> {
-        listed(vhost, |router| match exchange {
-            "" => router.queues().map(implicit_binding).collect(),
-            _ => router.bindings_from(exchange).cloned().collect(),
-        })
-    }
-
-    pub fn bindings_to(&self, vhost: &VHost, destination: &Destination) -> Vec<Binding> {
-        listed(vhost, |router| {
-            let queue = router.queue(destination.name()).filter(|_| matches!(destination, Destination::Queue(_)));
-            queue.map(implicit_binding).into_iter().chain(router.bindings_to(destination).cloned()).collect()
-        })
-    }
-
     /// Runs `edit`, logs `change` if it says that something changed, and waits for the store.
     async fn edit<T>(
         &self,

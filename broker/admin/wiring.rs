@@ -25,7 +25,7 @@ pub struct Wire {
 
 impl Admin {
     /// Sorted. The default exchange is left out: dead letters that pass through it are wired to their queue.
-    pub fn wiring(&self, vhost: &VHost) -> Vec<Wire> {
+    pub(super) fn wiring(&self, vhost: &VHost) -> Vec<Wire> {
         let mut wires = Vec::new();
         let queues: Vec<_> = {
             let router = &vhost.topology().router;
@@ -55,7 +55,7 @@ impl Admin {
     }
 
     /// The names of the queues that dead letters may reach, whatever their keys.
-    pub fn dead_letter_queues(&self, vhost: &VHost) -> BTreeSet<String> {
+    pub(super) fn dead_letter_queues(&self, vhost: &VHost) -> BTreeSet<String> {
         let (mut onward, mut pending) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for Wire { kind, from, to, .. } in self.wiring(vhost) {
             if kind == WireKind::DeadLetter { &mut pending } else { onward.entry(from).or_default() }.push(to);

@@ -13,9 +13,8 @@ use super::query::Query;
 use super::tag::Tag;
 use super::{Site, guard};
 use crate::access::User;
-use crate::admin::{self, Admin, Caller, ClientFilter};
-use crate::node::clients::{Client, Ends};
-use crate::vhost::VHost;
+use crate::admin::{self, Admin, Caller, ClientFilter, Scope};
+use crate::node::clients::Ends;
 
 #[derive(Clone)]
 pub struct Call {
@@ -33,7 +32,7 @@ impl Site {
         let is_proxied =
             ["forwarded", "x-forwarded-for", "x-real-ip"].into_iter().any(|name| headers.contains_key(name));
         let is_local = ends.peer.ip().is_loopback() && guard::names_local_host(headers) && !is_proxied;
-        if !is_local && self.admin.node().config.loopback_users.contains(&user.name) {
+        if !is_local && self.admin.config().loopback_users.contains(&user.name) {
             tracing::warn!(
                 "HTTP request from {} is refused: user '{}' can only log in via localhost",
                 ends.peer,
@@ -84,32 +83,34 @@ impl Call {
     }
 
     fn sees(&self, vhost: &str) -> bool {
-        self.has(Tag::Monitoring) || self.admin.node().access.grant(&self.user.name, vhost).is_some()
+        self.has(Tag::Monitoring) || self.admin.may_enter(&self.user.name, vhost)
     }
 
-    /// The vhost that is named, if the user may see it.
-    pub fn vhost(&self) -> Result<Arc<VHost>> {
-        let (name, user) = (&self.names.vhost, &self.user.name);
-        let vhost = self.admin.vhost(name)?;
+    /// The vhost that is named, if it exists and the user may see it.
+    pub fn vhost(&self) -> Result<&str> {
+        let (name, user) = (&*self.names.vhost, &self.user.name);
+        self.admin.scope(Some(name))?;
         let refusal = || Refusal::not_allowed(format_args!("access to vhost '{name}' refused for user '{user}'"));
-        self.sees(name).then_some(vhost).ok_or_else(refusal)
+        self.sees(name).then_some(name).ok_or_else(refusal)
     }
 
     /// The vhost that is named, or else all that the user may see.
-    pub fn vhosts(&self) -> Result<Vec<Arc<VHost>>> {
-        if self.names.vhost.is_empty() { Ok(self.visible_vhosts()) } else { Ok(vec![self.vhost()?]) }
+    pub fn scope(&self) -> Result<Scope> {
+        if self.names.vhost.is_empty() {
+            Ok(self.visible_vhosts())
+        } else {
+            Ok(self.admin.scope(Some(self.vhost()?))?)
+        }
     }
 
-    /// By name.
-    pub fn visible_vhosts(&self) -> Vec<Arc<VHost>> {
-        self.admin.node().vhosts().into_iter().filter(|vhost| self.sees(&vhost.name)).collect()
+    pub fn visible_vhosts(&self) -> Scope {
+        self.admin.all_vhosts().filter(|name| self.sees(name))
     }
 
-    /// The connections to the vhost that is named, or else to any. Only a monitor sees those of other users.
-    pub fn clients(&self) -> Result<Vec<Arc<Client>>> {
+    /// Picks the connections to the vhost that is named, or else to any. Only a monitor sees those of other users.
+    pub fn clients(&self) -> Result<ClientFilter<'_>> {
         let vhost = given(&self.names.vhost).map(|_| self.vhost()).transpose()?;
-        let user = (!self.has(Tag::Monitoring)).then_some(&*self.user.name);
-        Ok(self.admin.clients(ClientFilter { id: None, vhost: vhost.as_ref().map(|vhost| &*vhost.name), user }))
+        Ok(ClientFilter { id: None, vhost, user: (!self.has(Tag::Monitoring)).then_some(&*self.user.name) })
     }
 
     /// Runs `work`, which may take as long as the broker is large, where it holds up no connection.

@@ -11,10 +11,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, Scope};
 use crate::queue::{Counters, Stats};
 use crate::store::QueueId;
-use crate::vhost::VHost;
 
 pub const INTERVAL: Duration = Duration::from_secs(5);
 /// Ten minutes.
@@ -122,18 +121,15 @@ impl History {
             let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f32();
             self.0.lock().round += 1;
             let mut sums = Vec::new();
-            for vhost in admin.node().vhosts() {
+            for (name, vhost) in admin.all_vhosts().split() {
                 let mut sum = Point::default();
-                for queues in vhost.all_queues().chunks(QUEUES_AT_ONCE) {
-                    {
-                        let mut trails = self.0.lock();
-                        for queue in queues.iter().filter(|queue| !queue.holds_delayed) {
-                            sum.add(&trails.sample(queue.id, &queue.stats(), seconds));
-                        }
+                for (count, queue) in admin.each_queue(&vhost).enumerate() {
+                    sum.add(&self.0.lock().sample(queue.id(), &queue.stats, seconds));
+                    if count % QUEUES_AT_ONCE == 0 {
+                        tokio::task::yield_now().await;
                     }
-                    tokio::task::yield_now().await;
                 }
-                sums.push((vhost.name.clone(), sum));
+                sums.push((name, sum));
             }
             self.0.lock().end_round(sums);
         }
@@ -152,9 +148,9 @@ impl History {
     }
 
     /// The series of these vhosts, added up.
-    pub fn of_vhosts(&self, vhosts: &[Arc<VHost>]) -> Vec<Point> {
+    pub fn of_vhosts(&self, vhosts: &Scope) -> Vec<Point> {
         let (trails, mut sums) = (self.0.lock(), Vec::new());
-        for points in vhosts.iter().filter_map(|vhost| trails.vhosts.get(&vhost.name)) {
+        for points in vhosts.names().filter_map(|name| trails.vhosts.get(name)) {
             sums.resize(sums.len().max(points.len()), Point::default());
             sums.iter_mut().zip(points).for_each(|(sum, point)| sum.add(point));
         }

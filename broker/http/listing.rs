@@ -7,6 +7,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Map, Value};
 
+use super::call::Call;
 use super::error::{Refusal, Reply, Result};
 use super::query::Query;
 use crate::access::Pattern;
@@ -21,8 +22,11 @@ const MATCHING_TIME: Duration = Duration::from_secs(2);
 /// One item of a list. Its fields are worked out on demand, so a page costs little however long the list.
 pub trait Row {
     fn name(&self) -> &str;
-    fn field(&self, key: &str) -> Option<Value>;
     fn whole(&self) -> Value;
+
+    fn field(&self, key: &str) -> Option<Value> {
+        self.whole().get_mut(key).map(Value::take)
+    }
 
     /// What [`Row::at`] would find, where there is a quicker way to it.
     fn shortcut(&self, _path: &str) -> Option<Value> {
@@ -37,6 +41,16 @@ pub trait Row {
             keys.try_fold(field, |mut value, key| Some(value.get_mut(key)?.take()))
         })
     }
+}
+
+/// One of admin's rows, with the request that it is shown to.
+pub struct Shown<'a, R> {
+    pub call: &'a Call,
+    pub row: R,
+}
+
+pub fn shown<R>(call: &Call, rows: Vec<R>) -> Vec<Shown<'_, R>> {
+    rows.into_iter().map(|row| Shown { call, row }).collect()
 }
 
 impl Row for Value {

@@ -1,7 +1,6 @@
 //! `/metrics`, under RabbitMQ's names where it has one and otherwise under `leveret_`.
 
 use std::fmt;
-use std::sync::Arc;
 
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -13,10 +12,10 @@ use prometheus_client::registry::Registry;
 use super::call::Call;
 use super::error::Reply;
 use super::tag::Tag;
-use crate::admin::Admin;
+use crate::admin::{Admin, ExchangeRow, QueueRow};
 use crate::product::{PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::queue::death::DeathReason;
-use crate::queue::{Counters, Queue, Stats};
+use crate::queue::{Counters, Stats};
 use crate::resources::Alarm;
 use crate::store::SYNC_BUCKETS;
 
@@ -51,20 +50,18 @@ const GLOBAL: &[Metric<Counters>] = &[
 /// What one user may see, at one moment.
 struct Scrape {
     admin: Admin,
-    queues: Vec<(Arc<Queue>, Stats)>,
-    /// The holders of delayed exchanges.
-    holders: Vec<(Arc<Queue>, Stats)>,
+    queues: Vec<QueueRow>,
+    exchanges: Vec<ExchangeRow>,
     /// Absent for a user who may not see the node.
     retired: Option<Counters>,
 }
 
 pub fn scrape(call: &Call) -> Reply {
-    // Read first, so that a queue which is deleted meanwhile is not counted twice.
-    let retired = call.has(Tag::Monitoring).then(|| call.admin.node().retired_counters());
-    let all = call.visible_vhosts().into_iter().flat_map(|vhost| vhost.all_queues());
-    let (holders, queues) = all.map(|queue| (queue.clone(), queue.stats())).partition(|(queue, _)| queue.holds_delayed);
+    let retired = call.has(Tag::Monitoring).then(|| call.admin.retired_counters());
+    let scope = call.visible_vhosts();
+    let (queues, exchanges) = (call.admin.each_queue(&scope).collect(), call.admin.list_exchanges(&scope));
     let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Scrape { admin: call.admin.clone(), queues, holders, retired }));
+    registry.register_collector(Box::new(Scrape { admin: call.admin.clone(), queues, exchanges, retired }));
     prometheus_text::encode(&mut text, &registry).expect("writing to memory does not fail");
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response())
 }
@@ -78,7 +75,7 @@ impl fmt::Debug for Scrape {
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         if let Some(mut counters) = self.retired {
-            self.queues.iter().for_each(|(_, stats)| counters += stats.counters);
+            self.queues.iter().for_each(|queue| counters += queue.stats.counters);
             self.node(&mut out)?;
             global(&counters, &mut out)?;
             self.sync_latency(&mut out)?;
@@ -158,34 +155,36 @@ impl Scrape {
     }
 
     fn per_queue(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        fn labels(queue: &Queue) -> [(&str, &str); 2] {
-            [("vhost", &queue.vhost), ("queue", queue.name())]
+        fn labels(queue: &QueueRow) -> [(&str, &str); 2] {
+            [("vhost", queue.vhost()), ("queue", queue.name())]
         }
         for &(name, kind, help, read) in PER_QUEUE {
             let mut family = out.encode_descriptor(name, help, None, kind)?;
-            self.queues.iter().try_for_each(|(queue, stats)| sample(&mut family, kind, &labels(queue), read(stats)))?;
+            self.queues.iter().try_for_each(|queue| sample(&mut family, kind, &labels(queue), read(&queue.stats)))?;
         }
 
         let help = "Messages that died in the queue, with or without a dead-letter exchange";
         let mut family = out.encode_descriptor("leveret_queue_dead_letters", help, None, Counter)?;
-        for (queue, stats) in &self.queues {
-            let [vhost, queue] = labels(queue);
-            for (reason, count) in DeathReason::ALL.into_iter().zip(stats.counters.died) {
+        for row in &self.queues {
+            let [vhost, queue] = labels(row);
+            for (reason, count) in DeathReason::ALL.into_iter().zip(row.stats.counters.died) {
                 sample(&mut family, Counter, &[vhost, queue, ("reason", reason.name())], count)?;
             }
         }
 
         let help = "Time since the message at the head of the queue was published, or 0";
         let mut family = out.encode_descriptor("leveret_queue_oldest_message_age_seconds", help, None, Gauge)?;
-        for (queue, _) in &self.queues {
+        for queue in &self.queues {
             let age = self.admin.head_age(queue).unwrap_or_default();
             family.encode_family(&labels(queue))?.encode_gauge(&age.as_secs_f64())?;
         }
 
         let help = "Messages that a delayed exchange holds";
         let mut family = out.encode_descriptor("leveret_exchange_messages_delayed", help, None, Gauge)?;
-        self.holders.iter().try_for_each(|(holder, stats)| {
-            sample(&mut family, Gauge, &[("vhost", &holder.vhost), ("exchange", holder.name())], stats.ready)
+        self.exchanges.iter().try_for_each(|ExchangeRow { vhost, spec, delayed, .. }| {
+            delayed.map_or(Ok(()), |count| {
+                sample(&mut family, Gauge, &[("vhost", vhost), ("exchange", &spec.name)], count)
+            })
         })
     }
 }

@@ -52,7 +52,7 @@ struct Site {
 
 impl Site {
     fn unsent_budget(&self) -> usize {
-        LEAST_UNSENT_BYTES.max(self.admin.node().resources.watermark() as usize / 8)
+        LEAST_UNSENT_BYTES.max(self.admin.readings().watermark_bytes() as usize / 8)
     }
 }
 

@@ -359,9 +359,9 @@ impl VhostPlan {
     /// The model starts with the queues and exchanges that the vhost has, if it exists.
     fn new(admin: &Admin, name: &str) -> Result<Self> {
         let (spec, mut model) = (admin.vhost_or_new(name)?, Router::new(name));
-        if let Ok(vhost) = admin.vhost(name) {
-            admin.queues(&vhost).iter().for_each(|info| model.add_queue(info.queue.name(), info.queue.spec.clone()));
-            for exchange in admin.exchanges(&vhost).into_iter().filter(|exchange| !exchange.spec.name.is_empty()) {
+        if let Ok(scope) = admin.scope(Some(name)) {
+            admin.each_queue(&scope).for_each(|queue| model.add_queue(queue.name(), queue.spec().clone()));
+            for exchange in admin.list_exchanges(&scope).into_iter().filter(|exchange| !exchange.spec.name.is_empty()) {
                 model.declare_exchange(exchange.spec)?;
             }
         }

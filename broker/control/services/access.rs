@@ -3,8 +3,8 @@
 use tonic::Request;
 
 use super::{Replies, Reply, Service, done, invalid, listing, open};
-use crate::admin::Password;
 use crate::admin::definitions::{PermissionsDefinition, TopicPermissionsDefinition, VhostMetadata};
+use crate::admin::{Password, VhostRow};
 use crate::control::proto::credentials::Secret;
 use crate::control::proto::set_limits_request::Subject;
 use crate::control::proto::*;
@@ -48,14 +48,15 @@ impl access_server::Access for Service {
             open(request).0,
             |rows| Vhosts { rows },
             |admin| {
-                let specs = admin.vhosts(None)?.into_iter().map(|vhost| vhost.topology().spec.clone());
-                let rows = specs.map(|spec| Vhost {
-                    default_queue_type: admin.default_queue_type(&spec).to_string(),
-                    limits: spec.limits(),
-                    name: spec.name,
-                    description: spec.description,
-                    tags: spec.tags,
-                });
+                let rows = admin.list_vhosts(&admin.all_vhosts()).into_iter().map(
+                    |VhostRow { spec, default_queue_type, .. }| Vhost {
+                        default_queue_type: default_queue_type.to_string(),
+                        limits: spec.limits(),
+                        name: spec.name,
+                        description: spec.description,
+                        tags: spec.tags,
+                    },
+                );
                 Ok(rows.collect())
             },
         )

@@ -118,7 +118,7 @@ async fn publish(
                 published = &mut publishing => break published?,
                 () = tokio::time::sleep(ALARM_CHECK) => {}
             }
-            let alarm = admin.node().resources.alarms().next();
+            let alarm = admin.alarms().into_iter().next();
             let blocked = alarm.map(|alarm| format!("low on {}", alarm.resource())).unwrap_or_default();
             if std::mem::replace(&mut progress.blocked, blocked) != progress.blocked {
                 outbox.send(progress.clone()).await?;

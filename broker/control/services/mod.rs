@@ -42,7 +42,7 @@ struct Service;
 
 /// Every service. A request that came over TCP must have its [`Ends`] among its extensions.
 pub fn router(admin: Admin) -> Router {
-    let largest = admin.node().config.max_message_size as usize + BATCH_ALLOWANCE;
+    let largest = admin.config().max_message_size as usize + BATCH_ALLOWANCE;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)

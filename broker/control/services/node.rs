@@ -1,17 +1,14 @@
 //! proto/node.proto: the broker as a whole, and its clients.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use tonic::{Request, Response};
 
 use super::values::fields;
 use super::{Replies, Reply, Service, done, invalid, listing, open};
-use crate::admin::{self, Admin, ClientFilter, OpenChannel, Phase, Place};
+use crate::admin::{self, Admin, ChannelRow, ClientFilter, ConnectionRow, ConsumerRow, Phase, Place};
 use crate::config::values::{factor, fraction, size};
 use crate::config::{DiskLimit, Source, Watermark};
 use crate::control::proto::set_limit_request::Value::{Absolute, Relative};
 use crate::control::proto::*;
-use crate::node::clients::Client;
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::resources::{self, Readings, TotalSource};
 
@@ -79,14 +76,18 @@ impl node_server::Node for Service {
         listing(
             open(request).0,
             |rows| Connections { rows },
-            |admin| Ok(admin.clients(ClientFilter::default()).iter().map(|client| connection(admin, client)).collect()),
+            |admin| Ok(admin.list_connections(ClientFilter::default()).iter().map(connection).collect()),
         )
         .await
     }
 
     async fn list_channels(&self, request: Request<Empty>) -> Reply<Self::ListChannelsStream> {
-        listing(open(request).0, |rows| Channels { rows }, |admin| Ok(admin.channels(None).map(channel).collect()))
-            .await
+        listing(
+            open(request).0,
+            |rows| Channels { rows },
+            |admin| Ok(admin.list_channels(ClientFilter::default()).iter().map(channel).collect()),
+        )
+        .await
     }
 
     async fn list_consumers(&self, request: Request<Scope>) -> Reply<Self::ListConsumersStream> {
@@ -94,10 +95,7 @@ impl node_server::Node for Service {
         listing(
             admin,
             |rows| Consumers { rows },
-            move |admin| {
-                admin.vhosts(vhost.as_deref())?;
-                Ok(admin.channels(vhost.as_deref()).flat_map(consumers).collect())
-            },
+            move |admin| Ok(admin.list_consumers(&admin.scope(vhost.as_deref())?, None).iter().map(consumer).collect()),
         )
         .await
     }
@@ -130,7 +128,7 @@ fn status(admin: &Admin) -> NodeStatus {
         rabbitmq_version: RABBITMQ_VERSION.into(),
         pid: std::process::id(),
         uptime_seconds: status.uptime.as_secs(),
-        data_dir: admin.node().config.data_dir.display().to_string(),
+        data_dir: admin.config().data_dir.display().to_string(),
         config_file: setup.config_file.as_ref().map(|file| file.display().to_string()),
         memory: Some(Memory {
             total_bytes: readings.total_memory,
@@ -195,58 +193,58 @@ fn source(source: Source) -> limit::Source {
     }
 }
 
-fn connection(admin: &Admin, client: &Client) -> Connection {
-    let (profile, ends) = (&client.profile, client.profile.ends);
+fn connection(row: &ConnectionRow) -> Connection {
+    let (profile, ends) = (row.profile(), row.profile().ends);
     Connection {
-        id: client.id,
-        name: client.name(),
+        id: row.id,
+        name: row.name.to_string(),
         vhost: profile.vhost.to_string(),
         user: profile.user.clone(),
-        state: admin.client_state(client).into(),
+        state: row.state.name().into(),
         peer_host: ends.peer.ip().to_string(),
         peer_port: ends.peer.port().into(),
         host: ends.local.ip().to_string(),
         port: ends.local.port().into(),
         tls: ends.tls,
         auth_mechanism: profile.mechanism.into(),
-        channels: client.channels.lock().len() as u32,
+        channels: row.channel_count as u32,
         heartbeat_seconds: profile.heartbeat_seconds.into(),
         frame_max: profile.frame_max,
         channel_max: profile.channel_max.into(),
         connected_at: profile.connected_at_unix_ms,
         client_properties: fields(&profile.properties),
-        received_bytes: client.received_bytes.load(Relaxed),
-        sent_bytes: client.sent_bytes.load(Relaxed),
+        received_bytes: row.received_bytes,
+        sent_bytes: row.sent_bytes,
     }
 }
 
-fn channel(channel: OpenChannel) -> Channel {
-    let OpenChannel { client, number, info } = &channel;
+fn channel(row: &ChannelRow) -> Channel {
+    let profile = row.connection.profile();
     Channel {
-        connection_id: client.id,
-        number: (*number).into(),
-        name: channel.name(),
-        vhost: client.profile.vhost.to_string(),
-        user: client.profile.user.clone(),
-        confirm: info.confirm.load(Relaxed),
-        transactional: info.transactional.load(Relaxed),
-        prefetch_count: info.prefetch.load(Relaxed).into(),
-        consumer_count: info.consumers.lock().len() as u64,
-        messages_unacknowledged: info.unacknowledged.load(Relaxed),
+        connection_id: row.connection.id,
+        number: row.number.into(),
+        name: row.name.to_string(),
+        vhost: profile.vhost.to_string(),
+        user: profile.user.clone(),
+        confirm: row.confirm,
+        transactional: row.transactional,
+        prefetch_count: row.prefetch.into(),
+        consumer_count: row.consumer_count,
+        messages_unacknowledged: row.unacknowledged,
     }
 }
 
-fn consumers(channel: OpenChannel) -> impl Iterator<Item = Consumer> {
-    let (consumers, OpenChannel { client, number, .. }) = (channel.consumers(None), channel);
-    consumers.into_iter().map(move |(tag, consumer)| Consumer {
-        vhost: client.profile.vhost.to_string(),
-        queue: consumer.queue.clone(),
-        connection_id: client.id,
-        channel_number: number.into(),
-        tag: tag.to_string(),
-        ack_required: consumer.ack_required,
-        prefetch_count: consumer.prefetch.load(Relaxed).into(),
-        active: consumer.active.load(Relaxed),
-        arguments: fields(&consumer.arguments),
-    })
+fn consumer(row: &ConsumerRow) -> Consumer {
+    let ChannelRow { connection, number, .. } = &row.channel;
+    Consumer {
+        vhost: connection.profile().vhost.to_string(),
+        queue: row.queue().into(),
+        connection_id: connection.id,
+        channel_number: (*number).into(),
+        tag: row.tag.to_string(),
+        ack_required: row.ack_required,
+        prefetch_count: row.prefetch.into(),
+        active: row.active,
+        arguments: fields(row.arguments()),
+    }
 }

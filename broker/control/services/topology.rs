@@ -8,29 +8,24 @@ use tonic::{Request, Response, Status, Streaming};
 use super::values::{fields, table};
 use super::{Replies, Reply, Service, done, invalid, listing, open};
 use crate::admin::definitions::{Definitions, MAX_DEFINITIONS_BYTES, PolicyRule};
-use crate::admin::{self, Admin, ExchangeInfo, QueueInfo};
+use crate::admin::{self, Admin, ExchangeRow, InVhost, QueueRow};
 use crate::control::proto::*;
 use crate::policy::{self, PolicyKind};
 use crate::queue::spec::QueueSpec;
 use crate::routing::{self, Destination, ExchangeKind, ExchangeSpec};
-use crate::vhost::VHost;
 
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// Lists each vhost in the request's scope, and makes a row of each item and its vhost's name.
+/// Streams the rows that `list` finds in the request's scope.
 async fn scoped<T: 'static, R: Send + 'static, B: 'static>(
     request: Request<Scope>,
-    list: fn(&Admin, &VHost) -> Vec<T>,
-    row: fn(String, T) -> R,
+    list: fn(&Admin, &admin::Scope) -> Vec<T>,
+    row: fn(T) -> R,
     batch: fn(Vec<R>) -> B,
 ) -> Reply<Replies<B>> {
     let (admin, Scope { vhost }) = open(request);
-    listing(admin, batch, move |admin| {
-        let rows =
-            |vhost: Arc<VHost>| list(admin, &vhost).into_iter().map(move |item| row(vhost.name.to_string(), item));
-        Ok(admin.vhosts(vhost.as_deref())?.into_iter().flat_map(rows).collect())
-    })
-    .await
+    listing(admin, batch, move |admin| Ok(list(admin, &admin.scope(vhost.as_deref())?).into_iter().map(row).collect()))
+        .await
 }
 
 #[tonic::async_trait]
@@ -59,7 +54,7 @@ impl topology_server::Topology for Service {
     }
 
     async fn list_queues(&self, request: Request<Scope>) -> Reply<Self::ListQueuesStream> {
-        scoped(request, Admin::queues, queue_row, |rows| Queues { rows }).await
+        scoped(request, Admin::list_queues, queue_row, |rows| Queues { rows }).await
     }
 
     async fn declare_exchange(&self, request: Request<DeclareExchangeRequest>) -> Reply<Empty> {
@@ -79,7 +74,7 @@ impl topology_server::Topology for Service {
     }
 
     async fn list_exchanges(&self, request: Request<Scope>) -> Reply<Self::ListExchangesStream> {
-        scoped(request, Admin::exchanges, exchange_row, |rows| Exchanges { rows }).await
+        scoped(request, Admin::list_exchanges, exchange_row, |rows| Exchanges { rows }).await
     }
 
     async fn bind(&self, request: Request<Binding>) -> Reply<Empty> {
@@ -95,7 +90,7 @@ impl topology_server::Topology for Service {
     }
 
     async fn list_bindings(&self, request: Request<Scope>) -> Reply<Self::ListBindingsStream> {
-        scoped(request, Admin::bindings, binding_row, |rows| Bindings { rows }).await
+        scoped(request, Admin::list_bindings, binding_row, |rows| Bindings { rows }).await
     }
 
     async fn set_policy(&self, request: Request<Policy>) -> Reply<Empty> {
@@ -113,8 +108,11 @@ impl topology_server::Topology for Service {
     }
 
     async fn list_policies(&self, request: Request<Scope>) -> Reply<Self::ListPoliciesStream> {
-        let both = |admin: &Admin, vhost: &VHost| {
-            [PolicyKind::User, PolicyKind::Operator].map(|kind| admin.policies(vhost, kind)).concat()
+        let both = |admin: &Admin, scope: &admin::Scope| {
+            [PolicyKind::User, PolicyKind::Operator]
+                .into_iter()
+                .flat_map(|kind| admin.list_policies(scope, kind))
+                .collect()
         };
         scoped(request, both, policy_row, |rows| Policies { rows }).await
     }
@@ -125,13 +123,13 @@ impl topology_server::Topology for Service {
     }
 
     async fn check(&self, request: Request<Scope>) -> Reply<Self::CheckStream> {
-        let row = |vhost, admin::Finding { subject, problem }| Finding {
-            vhost,
+        let row = |InVhost { vhost, item: admin::Finding { subject, problem } }| Finding {
+            vhost: vhost.to_string(),
             kind: subject.kind().into(),
             name: subject.name().into(),
             problem,
         };
-        scoped(request, Admin::check_topology, row, |rows| Findings { rows }).await
+        scoped(request, Admin::list_findings, row, |rows| Findings { rows }).await
     }
 
     async fn export_definitions(&self, request: Request<Empty>) -> Reply<Self::ExportDefinitionsStream> {
@@ -165,22 +163,18 @@ fn policy_kind(operator: bool) -> PolicyKind {
     if operator { PolicyKind::Operator } else { PolicyKind::User }
 }
 
-fn policy_name(policy: Option<Arc<policy::Policy>>) -> String {
-    policy.map(|policy| policy.name.clone()).unwrap_or_default()
-}
-
-fn queue_row(vhost: String, QueueInfo { queue, stats, policies }: QueueInfo) -> Queue {
-    let spec = &queue.spec;
+fn queue_row(row: QueueRow) -> Queue {
+    let (spec, stats) = (row.spec(), &row.stats);
     Queue {
-        vhost,
+        vhost: row.vhost().into(),
         name: spec.name.clone(),
         r#type: spec.queue_type().name().into(),
         durable: spec.durable,
         auto_delete: spec.auto_delete,
         exclusive: spec.exclusive,
         arguments: fields(&spec.arguments),
-        policy: policy_name(policies.policy),
-        operator_policy: policy_name(policies.operator),
+        policy: row.policy_name().unwrap_or_default().into(),
+        operator_policy: row.operator_policy_name().unwrap_or_default().into(),
         consumers: stats.consumers,
         messages: stats.messages(),
         messages_ready: stats.ready,
@@ -192,17 +186,17 @@ fn queue_row(vhost: String, QueueInfo { queue, stats, policies }: QueueInfo) -> 
     }
 }
 
-fn exchange_row(vhost: String, ExchangeInfo { spec, policy, delayed }: ExchangeInfo) -> Exchange {
+fn exchange_row(ExchangeRow { vhost, spec, policy, delayed }: ExchangeRow) -> Exchange {
     Exchange {
-        vhost,
+        vhost: vhost.to_string(),
         name: spec.name,
         r#type: spec.kind.name().into(),
         durable: spec.durable,
         auto_delete: spec.auto_delete,
         internal: spec.internal,
         arguments: fields(&spec.arguments),
-        policy: policy_name(policy),
-        messages_delayed: delayed,
+        policy: policy.unwrap_or_default(),
+        messages_delayed: delayed.unwrap_or(0),
     }
 }
 
@@ -214,15 +208,16 @@ fn binding(row: Binding) -> Result<(String, routing::Binding), Status> {
     ))
 }
 
-fn binding_row(vhost: String, routing::Binding { source, destination, key, arguments }: routing::Binding) -> Binding {
+fn binding_row(InVhost { vhost, item }: InVhost<routing::Binding>) -> Binding {
+    let (vhost, routing::Binding { source, destination, key, arguments }) = (vhost.to_string(), item);
     let to_exchange = matches!(destination, Destination::Exchange(_));
     let (Destination::Queue(destination) | Destination::Exchange(destination)) = destination;
     Binding { vhost, source, destination, to_exchange, routing_key: key, arguments: fields(&arguments) }
 }
 
-fn policy_row(vhost: String, policy: Arc<policy::Policy>) -> Policy {
+fn policy_row(InVhost { vhost, item: policy }: InVhost<Arc<policy::Policy>>) -> Policy {
     Policy {
-        vhost,
+        vhost: vhost.to_string(),
         name: policy.name.clone(),
         operator: policy.kind == PolicyKind::Operator,
         pattern: policy.pattern.to_string(),

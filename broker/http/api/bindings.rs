@@ -1,7 +1,5 @@
 //! Bindings, and the properties keys that address them.
 
-use std::sync::Arc;
-
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -9,8 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{exchanges, removed, table};
-use crate::admin::lenient;
+use super::{removed, table};
+use crate::admin::{InVhost, lenient};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::listing::{self, Row};
@@ -28,19 +26,13 @@ pub fn properties_key(Binding { key, arguments, .. }: &Binding) -> String {
     format!("{}~{}", segment(key), BASE64_URL_SAFE_NO_PAD.encode(&digest[..9]))
 }
 
-struct BindingRow(Arc<str>, Binding);
-
-impl Row for BindingRow {
+impl Row for InVhost<Binding> {
     fn name(&self) -> &str {
-        self.1.destination.name()
-    }
-
-    fn field(&self, key: &str) -> Option<Value> {
-        self.whole().field(key)
+        self.item.destination.name()
     }
 
     fn whole(&self) -> Value {
-        let Self(vhost, binding) = self;
+        let Self { vhost, item: binding } = self;
         json!({
             "source": binding.source,
             "vhost": vhost,
@@ -53,27 +45,20 @@ impl Row for BindingRow {
     }
 }
 
-fn rows(vhost: &Arc<str>, bindings: Vec<Binding>) -> Vec<BindingRow> {
-    bindings.into_iter().map(|binding| BindingRow(vhost.clone(), binding)).collect()
+fn row(call: &Call, item: Binding) -> InVhost<Binding> {
+    InVhost { vhost: call.names.vhost.as_str().into(), item }
 }
 
 fn reply(call: &Call, bindings: Vec<Binding>) -> Reply {
-    listing::list(rows(&call.vhost()?.name, bindings), &call.query)
+    listing::list(bindings.into_iter().map(|binding| row(call, binding)).collect(), &call.query)
 }
 
 pub fn list(call: &Call) -> Reply {
-    let all = call.vhosts()?.into_iter().flat_map(|vhost| rows(&vhost.name, call.admin.bindings(&vhost)));
-    listing::list(all.collect(), &call.query)
+    listing::list(call.admin.list_bindings(&call.scope()?), &call.query)
 }
 
-/// Those that end at `destination`, which must exist.
 fn ending_at(call: &Call, destination: &Destination) -> Result<Vec<Binding>> {
-    let vhost = call.vhost()?;
-    match destination {
-        Destination::Queue(name) => _ = call.admin.queue(&vhost, name)?,
-        Destination::Exchange(name) => _ = call.admin.exchange(&vhost, name)?,
-    }
-    Ok(call.admin.bindings_to(&vhost, destination))
+    Ok(call.admin.bindings_to(call.vhost()?, destination)?)
 }
 
 pub fn to_queue(call: &Call) -> Reply {
@@ -85,8 +70,7 @@ pub fn to_exchange(call: &Call) -> Reply {
 }
 
 pub fn from_exchange(call: &Call) -> Reply {
-    exchanges::find(call)?;
-    reply(call, call.admin.bindings_from(&*call.vhost()?, exchange_meant(&call.names.name)))
+    reply(call, call.admin.bindings_from(call.vhost()?, exchange_meant(&call.names.name))?)
 }
 
 fn destination(call: &Call) -> Result<Destination> {
@@ -113,7 +97,7 @@ fn find(call: &Call) -> Result<Binding> {
 }
 
 pub fn show(call: &Call) -> Reply {
-    listing::one(&BindingRow(call.vhost()?.name.clone(), find(call)?), &call.query)
+    listing::one(&row(call, find(call)?), &call.query)
 }
 
 pub async fn bind(call: Call, payload: Payload) -> Reply {

@@ -4,41 +4,42 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{done, stored, table};
-use crate::admin::{ExchangeInfo, lenient};
+use crate::admin::{ExchangeRow, lenient};
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
-use crate::http::listing;
+use crate::http::listing::{self, Row, Shown, shown};
 use crate::http::path::exchange_meant;
 use crate::http::payload::Payload;
 use crate::routing::ExchangeSpec;
 use crate::wire::Table;
 
-fn describe(vhost: &str, ExchangeInfo { spec, policy, delayed }: &ExchangeInfo) -> Value {
-    json!({
-        "name": spec.name,
-        "vhost": vhost,
-        "type": spec.kind,
-        "durable": spec.durable,
-        "auto_delete": spec.auto_delete,
-        "internal": spec.internal,
-        "arguments": spec.arguments.to_json(),
-        "policy": policy.as_ref().map(|policy| &policy.name),
-        "messages_delayed": delayed,
-    })
-}
-
-/// By vhost and name.
-pub fn all(call: &Call) -> Result<Vec<Value>> {
-    let mut rows = Vec::new();
-    for vhost in call.vhosts()? {
-        rows.extend(call.admin.exchanges(&vhost).iter().map(|exchange| describe(&vhost.name, exchange)));
+impl Row for Shown<'_, ExchangeRow> {
+    fn name(&self) -> &str {
+        &self.row.spec.name
     }
-    Ok(rows)
+
+    fn whole(&self) -> Value {
+        let ExchangeRow { vhost, spec, policy, delayed } = &self.row;
+        json!({
+                "name": spec.name,
+                "vhost": vhost,
+                "type": spec.kind,
+                "durable": spec.durable,
+                "auto_delete": spec.auto_delete,
+                "internal": spec.internal,
+                "arguments": spec.arguments.to_json(),
+                "policy": policy,
+                "messages_delayed": delayed.unwrap_or(0),
+        })
+    }
 }
 
-pub fn find(call: &Call) -> Result<Value> {
-    let vhost = call.vhost()?;
-    Ok(describe(&vhost.name, &call.admin.exchange(&vhost, exchange_meant(&call.names.name))?))
+pub fn all(call: &Call) -> Result<Vec<Shown<'_, ExchangeRow>>> {
+    Ok(shown(call, call.admin.list_exchanges(&call.scope()?)))
+}
+
+pub fn find(call: &Call) -> Result<ExchangeRow> {
+    Ok(call.admin.exchange(call.vhost()?, exchange_meant(&call.names.name))?)
 }
 
 pub fn list(call: &Call) -> Reply {
@@ -46,7 +47,7 @@ pub fn list(call: &Call) -> Reply {
 }
 
 pub fn show(call: &Call) -> Reply {
-    listing::one(&find(call)?, &call.query)
+    listing::one(&Shown { call, row: find(call)? }, &call.query)
 }
 
 #[derive(Default, Deserialize)]

@@ -166,7 +166,7 @@ impl Form {
 
 /// A request that waited for the alarm to clear would hold its body in memory, and its caller in doubt.
 fn refuse_under_alarm(call: &Call) -> Result<()> {
-    let Some(alarm) = call.admin.node().resources.alarms().next() else { return Ok(()) };
+    let Some(alarm) = call.admin.alarms().into_iter().next() else { return Ok(()) };
     let reason = format_args!("publishers are blocked by the {} alarm", alarm.resource());
     Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason))
 }

@@ -23,9 +23,12 @@ use crate::routing::ExchangeKind;
 
 pub fn overview(call: &Call) -> Reply {
     let (admin, is_monitor) = (&call.admin, call.has(Tag::Monitoring));
-    let retired = if is_monitor { admin.node().retired_counters() } else { Default::default() };
+    let retired = if is_monitor { admin.retired_counters() } else { Default::default() };
     let vhosts = call.visible_vhosts();
-    let (mut totals, trend) = (Totals::of(&vhosts, &call.clients()?), Trend::of(&call.site.history.of_vhosts(&vhosts)));
+    let (mut totals, trend) = (
+        Totals::of(&vhosts, &admin.list_connections(call.clients()?)),
+        Trend::of(&call.site.history.of_vhosts(&vhosts)),
+    );
     totals.counters += retired;
     let exchange_type = |kind| json!({"name": kind, "description": format!("{kind} exchange"), "enabled": true});
     let overview = json!({
@@ -36,7 +39,7 @@ pub fn overview(call: &Call) -> Reply {
         "cluster_name": admin.cluster_name(),
         "node": admin.setup().node_name,
         "rates_mode": "basic",
-        "default_queue_type": admin.node().config.default_queue_type,
+        "default_queue_type": admin.config().default_queue_type,
         "exchange_types": ExchangeKind::ALL.map(exchange_type),
         "message_stats": message_stats(&totals.counters, &trend.now),
         "queue_totals": depths(&totals, &trend),
@@ -72,7 +75,7 @@ fn node(admin: &Admin) -> Value {
         "os_pid": std::process::id().to_string(),
         "processors": std::thread::available_parallelism().map_or(1, NonZero::get),
         "uptime": status.uptime.as_millis() as u64,
-        "db_dir": admin.node().config.data_dir.to_string_lossy(),
+        "db_dir": admin.config().data_dir.to_string_lossy(),
         "mem_used": status.readings.resident_memory,
         "mem_limit": status.readings.watermark_bytes(),
         "mem_paging_point": status.readings.paging_point(),
@@ -127,7 +130,7 @@ pub async fn health(call: Call) -> Reply {
                 let resource = if alarm == Alarm::Disk { "disk space" } else { "memory" };
                 json!({"node": admin.setup().node_name, "resource": resource})
             };
-            let alarms: Vec<_> = admin.node().resources.alarms().map(describe).collect();
+            let alarms: Vec<_> = admin.alarms().into_iter().map(describe).collect();
             let details = if alarms.is_empty() { json!({}) } else { json!({"alarms": alarms}) };
             verdict(alarms.is_empty(), "an alarm is in effect, so publishers are blocked", details)
         }
@@ -158,7 +161,7 @@ pub async fn protocol_listener(call: Call) -> Reply {
 
 /// Passes once the journal has synced all that it was given.
 pub async fn aliveness(call: Call) -> Reply {
-    call.vhosts()?;
+    call.scope()?;
     call.admin.all_synced().await?;
     ok(json!({"status": "ok"}))
 }

@@ -8,7 +8,7 @@ use crate::http::listing;
 use crate::http::path::given;
 
 fn in_vhosts(call: &Call) -> Result<Vec<Value>> {
-    let all = call.vhosts()?.into_iter().flat_map(|vhost| call.admin.parameters(&vhost));
+    let all = call.admin.list_parameters(&call.scope()?).into_iter();
     let wanted = all.filter(|one| given(&call.names.kind).is_none_or(|component| component == one.component));
     Ok(wanted.map(|one| json!(one)).collect())
 }

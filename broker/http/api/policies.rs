@@ -6,24 +6,21 @@ use axum::routing::{MethodRouter, put};
 use serde_json::{Value, json};
 
 use super::{done, stored};
+use crate::admin::InVhost;
 use crate::admin::definitions::PolicyDefinition;
 use crate::http::Site;
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
 use crate::http::listing;
 use crate::http::payload::Payload;
-use crate::policy::PolicyKind;
+use crate::policy::{Policy, PolicyKind};
 
 /// By vhost and name.
 fn all(call: &Call, kind: PolicyKind) -> Result<Vec<Value>> {
-    let mut rows = Vec::new();
-    for vhost in call.vhosts()? {
-        rows.extend(call.admin.policies(&vhost, kind).iter().map(|policy| {
-            let (vhost, name) = (Some(vhost.name.to_string()), policy.name.clone());
-            json!(PolicyDefinition { vhost, name, rule: (&**policy).into() })
-        }));
-    }
-    Ok(rows)
+    let describe = |InVhost { vhost, item: policy }: InVhost<Arc<Policy>>| {
+        json!(PolicyDefinition { vhost: Some(vhost.to_string()), name: policy.name.clone(), rule: (&*policy).into() })
+    };
+    Ok(call.admin.list_policies(&call.scope()?, kind).into_iter().map(describe).collect())
 }
 
 pub fn list(call: &Call, kind: PolicyKind) -> Reply {

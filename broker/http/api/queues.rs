@@ -5,65 +5,58 @@ use serde_json::{Map, Value, json};
 
 use super::totals::{FLOWS, message_stats, rate};
 use super::{clients, done, stored, table};
-use crate::admin::{QueueInfo, lenient, with_queue_type};
+use crate::admin::{QueueRow, lenient, with_queue_type};
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
 use crate::http::history::Trend;
-use crate::http::listing::{self, Row};
+use crate::http::listing::{self, Row, Shown, shown};
 use crate::http::payload::Payload;
 use crate::queue::spec::QueueSpec;
 use crate::wire::Table;
 
-pub struct QueueRow<'a> {
-    pub info: QueueInfo,
-    call: &'a Call,
-}
-
-type Field = (&'static str, fn(&QueueRow) -> Value);
+type Field = (&'static str, fn(&Shown<QueueRow>) -> Value);
 
 const FIELDS: &[Field] = &[
-    ("name", |row| row.name().into()),
-    ("vhost", |row| json!(row.info.queue.vhost)),
-    ("node", |row| json!(row.call.admin.setup().node_name)),
-    ("type", |row| json!(row.info.queue.spec.queue_type())),
+    ("name", |queue| queue.name().into()),
+    ("vhost", |queue| queue.row.vhost().into()),
+    ("node", |queue| json!(queue.call.admin.setup().node_name)),
+    ("type", |queue| json!(queue.row.spec().queue_type())),
     ("state", |_| "running".into()),
-    ("durable", |row| row.info.queue.spec.durable.into()),
-    ("auto_delete", |row| row.info.queue.spec.auto_delete.into()),
-    ("exclusive", |row| row.info.queue.spec.exclusive.into()),
-    ("arguments", |row| row.info.queue.spec.arguments.to_json()),
-    ("policy", |row| json!(row.info.policies.policy.as_ref().map(|policy| &policy.name))),
-    ("operator_policy", |row| json!(row.info.policies.operator.as_ref().map(|policy| &policy.name))),
-    ("effective_policy_definition", |row| row.info.policies.definition().to_json()),
-    ("consumers", |row| row.info.stats.consumers.into()),
-    ("memory", |row| row.info.stats.memory_bytes.into()),
-    ("messages", |row| row.info.stats.messages().into()),
-    ("messages_details", |row| rate(row.trend().growth(|point| point.messages))),
-    ("messages_ready", |row| row.info.stats.ready.into()),
-    ("messages_ready_details", |row| rate(row.trend().growth(|point| point.ready))),
-    ("messages_unacknowledged", |row| row.info.stats.unacknowledged.into()),
-    ("messages_unacknowledged_details", |row| rate(row.trend().growth(|point| point.unacknowledged))),
-    ("messages_delayed", |row| row.info.stats.delayed.into()),
-    ("messages_persistent", |row| row.info.stats.persistent.into()),
-    ("message_bytes", |row| row.info.stats.bytes.into()),
-    ("message_bytes_ready", |row| row.info.stats.ready_bytes.into()),
-    ("message_stats", |row| message_stats(&row.info.stats.counters, &row.trend().now)),
+    ("durable", |queue| queue.row.spec().durable.into()),
+    ("auto_delete", |queue| queue.row.spec().auto_delete.into()),
+    ("exclusive", |queue| queue.row.spec().exclusive.into()),
+    ("arguments", |queue| queue.row.spec().arguments.to_json()),
+    ("policy", |queue| queue.row.policy_name().into()),
+    ("operator_policy", |queue| queue.row.operator_policy_name().into()),
+    ("effective_policy_definition", |queue| queue.row.policies().definition().to_json()),
+    ("consumers", |queue| queue.row.stats.consumers.into()),
+    ("memory", |queue| queue.row.stats.memory_bytes.into()),
+    ("messages", |queue| queue.row.stats.messages().into()),
+    ("messages_details", |queue| rate(queue.trend().growth(|point| point.messages))),
+    ("messages_ready", |queue| queue.row.stats.ready.into()),
+    ("messages_ready_details", |queue| rate(queue.trend().growth(|point| point.ready))),
+    ("messages_unacknowledged", |queue| queue.row.stats.unacknowledged.into()),
+    ("messages_unacknowledged_details", |queue| rate(queue.trend().growth(|point| point.unacknowledged))),
+    ("messages_delayed", |queue| queue.row.stats.delayed.into()),
+    ("messages_persistent", |queue| queue.row.stats.persistent.into()),
+    ("message_bytes", |queue| queue.row.stats.bytes.into()),
+    ("message_bytes_ready", |queue| queue.row.stats.ready_bytes.into()),
+    ("message_stats", |queue| message_stats(&queue.row.stats.counters, &queue.trend().now)),
 ];
 
-impl<'a> QueueRow<'a> {
-    /// By vhost and name.
-    pub fn all(call: &'a Call) -> Result<Vec<Self>> {
-        let queues = call.vhosts()?.into_iter().flat_map(|vhost| call.admin.queues(&vhost));
-        Ok(queues.map(|info| Self { info, call }).collect())
-    }
+pub fn all(call: &Call) -> Result<Vec<Shown<'_, QueueRow>>> {
+    Ok(shown(call, call.admin.list_queues(&call.scope()?)))
+}
 
+impl Shown<'_, QueueRow> {
     pub fn trend(&self) -> Trend {
-        self.call.site.history.trend(self.info.queue.id)
+        self.call.site.history.trend(self.row.id())
     }
 }
 
-impl Row for QueueRow<'_> {
+impl Row for Shown<'_, QueueRow> {
     fn name(&self) -> &str {
-        self.info.queue.name()
+        self.row.name()
     }
 
     fn field(&self, key: &str) -> Option<Value> {
@@ -82,17 +75,16 @@ impl Row for QueueRow<'_> {
 }
 
 pub fn list(call: &Call) -> Reply {
-    listing::list(QueueRow::all(call)?, &call.query)
+    listing::list(all(call)?, &call.query)
 }
 
 pub fn show(call: &Call) -> Reply {
-    let (vhost, name) = (call.vhost()?, &call.names.name);
-    let row = QueueRow { info: call.admin.queue(&vhost, name)?, call };
-    let settings = vhost.topology().explain(&row.info.queue.spec);
-    let mut queue = row.whole();
-    queue["consumer_details"] = clients::consumers_of(call, Some(name))?.into();
-    queue["oldest_message_age"] = call.admin.head_age(&row.info.queue).map(|age| age.as_millis() as u64).into();
-    queue["effective_settings"] = (settings.iter())
+    let found = Shown { call, row: call.admin.queue(call.vhost()?, &call.names.name)? };
+    let consumers = call.admin.list_consumers(&call.scope()?, Some(found.name()));
+    let mut queue = found.whole();
+    queue["consumer_details"] = clients::consumer_details(call, consumers);
+    queue["oldest_message_age"] = call.admin.head_age(&found.row).map(|age| age.as_millis() as u64).into();
+    queue["effective_settings"] = (found.row.settings().iter())
         .map(|setting| json!({"key": setting.key, "value": setting.value.to_json(), "source": setting.source.name()}))
         .collect();
     listing::one(&queue, &call.query)

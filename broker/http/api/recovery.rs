@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ok;
-use crate::admin::{DeadLetterGroup, Finding, MoveOrder, MoveProgress, death_reason};
+use crate::admin::{DeadLetterGroup, Finding, InVhost, MoveOrder, MoveProgress, death_reason};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply};
 use crate::http::listing;
@@ -70,11 +70,6 @@ pub async fn cancel_delayed(call: Call) -> Reply {
 }
 
 pub fn check_topology(call: &Call) -> Reply {
-    let mut rows = Vec::new();
-    for vhost in call.vhosts()? {
-        rows.extend(call.admin.check_topology(&vhost).into_iter().map(|Finding { subject, problem }| {
-            json!({"vhost": vhost.name, "type": subject.kind(), "name": subject.name(), "problem": problem})
-        }));
-    }
-    listing::list(rows, &call.query)
+    let describe = |InVhost { vhost, item: Finding { subject, problem } }| json!({"vhost": vhost, "type": subject.kind(), "name": subject.name(), "problem": problem});
+    listing::list(call.admin.list_findings(&call.scope()?).into_iter().map(describe).collect(), &call.query)
 }

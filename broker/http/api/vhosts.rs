@@ -1,24 +1,19 @@
 //! Vhosts and their limits.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
 use super::totals::{depths, message_stats};
 use super::{Limit, done, ok, stored};
-use crate::admin::Totals;
 use crate::admin::definitions::PermissionsDefinition;
+use crate::admin::{Totals, VhostRow};
 use crate::http::call::Call;
-use crate::http::error::Reply;
+use crate::http::error::{Reply, Result};
 use crate::http::history::Trend;
 use crate::http::listing;
 use crate::http::payload::Payload;
-use crate::vhost::VHost;
 
-fn describe(call: &Call, vhost: &Arc<VHost>) -> Value {
-    let (spec, only) = (vhost.topology().spec.clone(), std::slice::from_ref(vhost));
-    let (totals, trend) = (Totals::of(only, &[]), Trend::of(&call.site.history.of_vhosts(only)));
-    let queue_type = call.admin.default_queue_type(&spec);
+fn describe(call: &Call, VhostRow { spec, default_queue_type: queue_type, scope }: &VhostRow) -> Value {
+    let (totals, trend) = (Totals::of(scope, &[]), Trend::of(&call.site.history.of_vhosts(scope)));
     let metadata = json!({"description": spec.description, "tags": spec.tags, "default_queue_type": queue_type});
     let rest = json!({
         "name": spec.name,
@@ -30,12 +25,16 @@ fn describe(call: &Call, vhost: &Arc<VHost>) -> Value {
     [rest, metadata, depths(&totals, &trend)].iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()
 }
 
+fn all(call: &Call) -> Result<Vec<Value>> {
+    Ok(call.admin.list_vhosts(&call.scope()?).iter().map(|vhost| describe(call, vhost)).collect())
+}
+
 pub fn list(call: &Call) -> Reply {
-    listing::list(call.visible_vhosts().iter().map(|vhost| describe(call, vhost)).collect(), &call.query)
+    listing::list(all(call)?, &call.query)
 }
 
 pub fn show(call: &Call) -> Reply {
-    listing::one(&describe(call, &call.vhost()?), &call.query)
+    listing::one(&listing::named(all(call)?, &call.names.vhost)?, &call.query)
 }
 
 /// As in RabbitMQ, whoever makes a vhost is given every permission in it.
@@ -55,8 +54,9 @@ pub async fn delete(call: Call) -> Reply {
 }
 
 pub fn limits(call: &Call) -> Reply {
-    let all = call.vhosts()?.into_iter().map(|vhost| (vhost.name.clone(), vhost.topology().spec.limits()));
-    ok(all.filter(|(_, set)| !set.is_empty()).map(|(vhost, value)| json!({"vhost": vhost, "value": value})).collect())
+    let all =
+        call.admin.list_vhosts(&call.scope()?).into_iter().map(|VhostRow { spec, .. }| (spec.limits(), spec.name));
+    ok(all.filter(|(set, _)| !set.is_empty()).map(|(value, vhost)| json!({"vhost": vhost, "value": value})).collect())
 }
 
 pub async fn set_limit(call: Call, payload: Payload) -> Reply {

@@ -8,7 +8,7 @@ use super::layout::Page;
 use super::table::table;
 use super::widgets::{card, counted, empty, grouped, link, pairs, request};
 use crate::access::Permissions;
-use crate::admin::Totals;
+use crate::admin::{Totals, VhostRow};
 use crate::http::call::Call;
 use crate::http::error::Result;
 use crate::http::path::given;
@@ -114,14 +114,13 @@ fn permissions(call: &Call) -> Result<Markup> {
 
 pub fn vhosts(call: &Call) -> Result<Page> {
     let rows = html! {
-        @for vhost in call.visible_vhosts() {
-            @let spec = vhost.topology().spec.clone();
-            @let totals = Totals::of(&[vhost], &[]);
+        @for VhostRow { spec, default_queue_type, scope } in call.admin.list_vhosts(&call.visible_vhosts()) {
+            @let totals = Totals::of(&scope, &[]);
             @let with_held = totals.ready + totals.unacknowledged + totals.delayed;
             tr {
                 td { a.name href=(link("/", &[("vhost", &spec.name)])) { (spec.name) } small { (spec.description) } }
                 td { (tags(&spec.tags)) }
-                td { (call.admin.default_queue_type(&spec).name()) }
+                td { (default_queue_type.name()) }
                 td { (pairs(&json!(spec.limits()))) }
                 td { (grouped(totals.queues)) }
                 td { (grouped(totals.messages)) }
@@ -171,7 +170,7 @@ pub fn vhosts(call: &Call) -> Result<Page> {
 }
 
 pub fn definitions(call: &Call) -> Result<Page> {
-    call.vhosts()?;
+    call.scope()?;
     let vhost = &*call.names.vhost;
     let path: &[&str] = if vhost.is_empty() { &["definitions"] } else { &["definitions", vhost] };
     let export = html! {

@@ -1,32 +1,28 @@
 //! Connections and channels.
 
 use maud::{Markup, html};
-use serde_json::Value;
 
 use super::forms::Action;
 use super::layout::Page;
 use super::table::Column::{Number, Text};
 use super::table::browsable;
-use super::widgets::{badge, bytes, counted, empty, link, moment, number_cell, plain, request};
-use crate::http::api::clients::{ClientRow, may_close};
+use super::widgets::{badge, bytes, counted, empty, link, moment, number_cell, request};
+use crate::admin::{ClientState, ConnectionRow};
+use crate::http::api::clients::{all_channels, all_connections, may_close};
 use crate::http::call::Call;
 use crate::http::error::Result;
-use crate::http::listing::Row;
+use crate::http::listing::Shown;
 
-fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap_or_default()
-}
-
-fn identity(described: &Value) -> Markup {
-    let class = match described["state"].as_str() {
-        Some("running") => "good",
-        Some("blocked") => "bad",
-        _ => "warn",
+fn identity(connection: &ConnectionRow) -> Markup {
+    let class = match connection.state {
+        ClientState::Running => "good",
+        ClientState::Blocking => "warn",
+        ClientState::Blocked => "bad",
     };
     html! {
-        td { (plain(&described["user"])) }
-        td.muted { (plain(&described["vhost"])) }
-        td { span class={"state " (class)} { (plain(&described["state"])) } }
+        td { (connection.profile().user) }
+        td.muted { (connection.profile().vhost) }
+        td { span class={"state " (class)} { (connection.state.name()) } }
     }
 }
 
@@ -43,38 +39,37 @@ pub fn connections(call: &Call) -> Result<Page> {
         Text("", ""),
     ];
     let nothing = empty("No connections", "An application appears here as soon as it connects over AMQP.");
-    let body = browsable(call, ClientRow::connections(call)?, &columns, nothing, |row| {
-        let (connection, name) = (row.whole(), row.name());
-        let given = [&connection["user_provided_name"], &connection["client_properties"]["product"]];
+    let body = browsable(call, all_connections(call)?, &columns, nothing, |Shown { row, .. }| {
+        let given: Vec<_> = ["connection_name", "product"].into_iter().filter_map(|name| row.property(name)).collect();
         html! {
             td {
-                a.name href=(link("/channels", &[("name", &format!("{name} ("))])) { (name) }
-                @if connection["ssl"] == true { " " (badge("TLS", "Encrypted")) }
-                small { (given.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" · ")) }
+                a.name href=(link("/channels", &[("name", &format!("{} (", row.name))])) { (row.name) }
+                @if row.profile().ends.tls { " " (badge("TLS", "Encrypted")) }
+                small { (given.join(" · ")) }
             }
-            (identity(&connection))
-            (number_cell(number(&connection["channels"])))
-            td.number { (bytes(number(&connection["recv_oct"]))) }
-            td.number { (bytes(number(&connection["send_oct"]))) }
-            td.number.muted { (moment(number(&connection["connected_at"]))) }
-            td.buttons { @if may_close(call, &row.client) { (close(row)) } }
+            (identity(row))
+            (number_cell(row.channel_count))
+            td.number { (bytes(row.received_bytes)) }
+            td.number { (bytes(row.sent_bytes)) }
+            td.number.muted { (moment(row.profile().connected_at_unix_ms)) }
+            td.buttons { @if may_close(call, &row.profile().user) { (close(row)) } }
         }
     })?;
     Ok(Page { body, ..Page::titled("Connections") })
 }
 
-fn close(connection: &ClientRow) -> Markup {
-    let held = connection.channels().iter().map(|channel| number(&channel.whole()["messages_unacknowledged"])).sum();
+fn close(connection: &ConnectionRow) -> Markup {
+    let held = connection.channels().iter().map(|channel| channel.unacknowledged).sum();
     html! {
         (Action {
             label: "Close",
             class: "small danger",
-            question: &format!("Close {}?", connection.name()),
+            question: &format!("Close {}?", connection.name),
             warning: &format!(
                 "{} will be requeued, and its exclusive queues deleted.",
                 counted(held, "unacknowledged message")
             ),
-            request: &request("DELETE", &["connections", connection.name()]),
+            request: &request("DELETE", &["connections", &connection.name]),
             done: "The connection was told to close.",
             ..Action::default()
         })
@@ -93,18 +88,15 @@ pub fn channels(call: &Call) -> Result<Page> {
         Number("Unacked", "messages_unacknowledged"),
     ];
     let nothing = empty("No channels", "Applications publish and consume on channels within their connections.");
-    let body = browsable(call, ClientRow::all_channels(call)?, &columns, nothing, |row| {
-        let channel = row.whole();
+    let body = browsable(call, all_channels(call)?, &columns, nothing, |Shown { row, .. }| {
         html! {
-            td { span.name { (row.name()) } }
-            (identity(&channel))
+            td { span.name { (row.name) } }
+            (identity(&row.connection))
             td {
-                @if channel["confirm"] == true { (badge("Confirm", "Publisher confirms")) }
-                @if channel["transactional"] == true { (badge("Tx", "Transactional")) }
+                @if row.confirm { (badge("Confirm", "Publisher confirms")) }
+                @if row.transactional { (badge("Tx", "Transactional")) }
             }
-            @for field in ["consumer_count", "prefetch_count", "messages_unacknowledged"] {
-                (number_cell(number(&channel[field])))
-            }
+            @for count in [row.consumer_count, row.prefetch.into(), row.unacknowledged] { (number_cell(count)) }
         }
     })?;
     Ok(Page { body, ..Page::titled("Channels") })

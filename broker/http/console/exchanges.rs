@@ -1,40 +1,37 @@
 //! Exchanges and bindings.
 
 use maud::{Markup, html};
-use serde_json::Value;
 
 use super::forms::{self, Action, Control, Form, checkbox, choice, field, opener, text};
 use super::layout::Page;
 use super::messages;
 use super::table::Column::{Number, Text};
 use super::table::{browsable, paged, table};
-use super::widgets::{anchor, badge, card, counted, empty, exchange_anchor, grouped, link, pairs, plain, request};
+use super::widgets::{anchor, badge, card, counted, empty, exchange_anchor, grouped, link, pairs, request};
+use crate::admin::ExchangeRow;
 use crate::error::RESERVED_PREFIX;
 use crate::http::api::bindings::properties_key;
 use crate::http::api::exchanges;
 use crate::http::call::Call;
 use crate::http::error::Result;
-use crate::http::listing::Row;
+use crate::http::listing::Shown;
 use crate::http::path::{exchange_name, segment};
 use crate::routing::{Binding, Destination, ExchangeKind};
 
 const BINDINGS_PER_PAGE: usize = 25;
 
-fn badges(exchange: &Value) -> Markup {
-    let flags = [("durable", "D", "Durable"), ("auto_delete", "AD", "Auto-delete"), ("internal", "I", "Internal")];
+fn badges(ExchangeRow { spec, policy, .. }: &ExchangeRow) -> Markup {
     html! {
         span.badges {
-            @for (flag, label, meaning) in flags { @if exchange[flag] == true { (badge(label, meaning)) } }
-            @if let Some(alternate) = exchange["arguments"].get("alternate-exchange") {
-                (badge("AE", &format!("alternate-exchange: {alternate}")))
+            @if spec.durable { (badge("D", "Durable")) }
+            @if spec.auto_delete { (badge("AD", "Auto-delete")) }
+            @if spec.internal { (badge("I", "Internal")) }
+            @if let Some(alternate) = spec.arguments.get("alternate-exchange") {
+                (badge("AE", &format!("alternate-exchange: {}", alternate.to_json())))
             }
-            @if let Some(policy) = exchange["policy"].as_str() { abbr.badge.accent title="policy" { (policy) } }
+            @if let Some(policy) = policy { abbr.badge.accent title="policy" { (policy) } }
         }
     }
-}
-
-fn held(exchange: &Value) -> Option<u64> {
-    exchange["messages_delayed"].as_u64().filter(|_| exchange["type"] == ExchangeKind::Delayed.name())
 }
 
 pub fn list(call: &Call) -> Result<Page> {
@@ -46,14 +43,13 @@ pub fn list(call: &Call) -> Result<Page> {
         Number("Delayed", "messages_delayed"),
     ];
     let nothing = empty("No vhost is open to you", "Ask an administrator for permissions.");
-    let list = browsable(call, exchanges::all(call)?, &columns, nothing, |exchange| {
-        let vhost = plain(&exchange["vhost"]);
+    let list = browsable(call, exchanges::all(call)?, &columns, nothing, |Shown { row: exchange, .. }| {
         html! {
-            td { (exchange_anchor(&vhost, exchange.name())) }
-            td.muted { (vhost) }
-            td { (plain(&exchange["type"])) }
+            td { (exchange_anchor(&exchange.vhost, &exchange.spec.name)) }
+            td.muted { (exchange.vhost) }
+            td { (exchange.spec.kind.name()) }
             td { (badges(exchange)) }
-            td.number { (held(exchange).map(grouped).unwrap_or_default()) }
+            td.number { (exchange.delayed.map(grouped).unwrap_or_default()) }
         }
     })?;
     let fields = html! {
@@ -85,13 +81,13 @@ pub fn list(call: &Call) -> Result<Page> {
 
 pub fn page(call: &Call) -> Result<Page> {
     let (vhost, exchange) = (call.vhost()?, exchanges::find(call)?);
-    let (name, this) = (exchange.name(), Destination::Exchange(exchange.name().into()));
-    let (outgoing, incoming) = (call.admin.bindings_from(&vhost, name), call.admin.bindings_to(&vhost, &this));
-    let losses = [(outgoing.len() + incoming.len()) as u64, held(&exchange).unwrap_or(0)];
+    let (name, this) = (&*exchange.spec.name, Destination::Exchange(exchange.spec.name.clone()));
+    let (outgoing, incoming) = (call.admin.bindings_from(vhost, name)?, call.admin.bindings_to(vhost, &this)?);
+    let losses = [(outgoing.len() + incoming.len()) as u64, exchange.delayed.unwrap_or(0)];
     let actions = html! {
-        @if exchange["internal"] == false { (opener("publish", "primary", "Publish")) }
-        @if let Some(count) = held(&exchange) {
-            a.button href=(link("/delayed", &[("vhost", &vhost.name), ("name", name)])) { (grouped(count)) " delayed" }
+        @if !exchange.spec.internal { (opener("publish", "primary", "Publish")) }
+        @if let Some(count) = exchange.delayed {
+            a.button href=(link("/delayed", &[("vhost", vhost), ("name", name)])) { (grouped(count)) " delayed" }
         }
         @if !name.is_empty() && !name.starts_with(RESERVED_PREFIX) {
             (Action {
@@ -99,28 +95,29 @@ pub fn page(call: &Call) -> Result<Page> {
                 class: "danger",
                 question: &format!("Delete {name}?"),
                 warning: &format!("{} and {} will go with it.", counted(losses[0], "binding"), counted(losses[1], "delayed message")),
-                request: &request("DELETE", &["exchanges", &vhost.name, name]),
+                request: &request("DELETE", &["exchanges", vhost, name]),
                 done: "The exchange is deleted.",
-                then: Some(&link("/exchanges", &[("vhost", &vhost.name)])),
+                then: Some(&link("/exchanges", &[("vhost", vhost)])),
                 ..Action::default()
             })
         }
     };
     let kinds = [("q", "queue"), ("e", "exchange")].map(|(kind, label)| (kind.into(), label.into()));
-    let bind = format!("POST /api/bindings/{}/e/{}/{{kind}}/{{destination}}", segment(&vhost.name), segment(name));
+    let bind = format!("POST /api/bindings/{}/e/{}/{{kind}}/{{destination}}", segment(vhost), segment(name));
     let body = html! {
         div #bindings .stack data-live {
             (card("Routes to", html! { @if !name.is_empty() { (opener("bind", "small", "Add binding")) } }, bindings(call, outgoing, false)?))
             @if !incoming.is_empty() { (card("Fed by", html! {}, bindings(call, incoming, true)?)) }
         }
-        (messages::publish_form(&vhost.name, &this, held(&exchange).is_some()))
+        (messages::publish_form(vhost, &this, exchange.delayed.is_some()))
         (bind_form(&bind, html! {
             (text("To", "destination").required())
             (field("Which is a", "kind", Control::Choice(kinds.into())))
         }))
     };
     let about = html! {
-        "Exchange of type " (plain(&exchange["type"])) " in vhost " (vhost.name) (badges(&exchange)) (pairs(&exchange["arguments"]))
+        "Exchange of type " (exchange.spec.kind.name()) " in vhost " (vhost) (badges(&exchange))
+        (pairs(&exchange.spec.arguments.to_json()))
     };
     Ok(Page { title: exchange_name(name).into(), about, actions, body })
 }

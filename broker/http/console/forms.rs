@@ -111,7 +111,7 @@ pub fn choice<S: AsRef<str>>(label: &'static str, name: &str, options: impl Into
 }
 
 pub fn vhost(call: &Call) -> Field {
-    choice("Vhost", "vhost", call.visible_vhosts().iter().map(|vhost| &vhost.name)).value(&call.names.vhost).required()
+    choice("Vhost", "vhost", call.visible_vhosts().names()).value(&call.names.vhost).required()
 }
 
 pub fn checkbox(label: &str, name: &str, checked: bool) -> Markup {

@@ -77,7 +77,7 @@ fn sidebar(call: &Call, current: &Section) -> Markup {
             form.scope action=(current.path) {
                 select name="vhost" aria-label="Vhost" data-submit {
                     option value="" { "All vhosts" }
-                    @for vhost in &vhosts { option value=(vhost.name) selected[*vhost.name == **scope] { (vhost.name) } }
+                    @for name in vhosts.names() { option value=(name) selected[**name == **scope] { (name) } }
                 }
             }
             nav aria-label="Sections" {
@@ -102,10 +102,9 @@ fn sidebar(call: &Call, current: &Section) -> Markup {
 }
 
 fn alarms(call: &Call) -> Markup {
-    let resources = &call.admin.node().resources;
-    let (readings, is_monitor) = (resources.readings(), call.has(Tag::Monitoring));
+    let (readings, is_monitor) = (call.admin.readings(), call.has(Tag::Monitoring));
     html! {
-        @for alarm in resources.alarms() {
+        @for alarm in call.admin.alarms() {
             div.banner {
                 @match alarm {
                     Alarm::Memory => {

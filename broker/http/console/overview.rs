@@ -12,8 +12,8 @@ use crate::http::tag::Tag;
 use crate::resources::Alarm;
 
 pub fn page(call: &Call) -> Result<Page> {
-    let vhosts = call.vhosts()?;
-    let totals = Totals::of(&vhosts, &call.clients()?);
+    let vhosts = call.scope()?;
+    let totals = Totals::of(&vhosts, &call.admin.list_connections(call.clients()?));
     let figures = [
         ("Ready", totals.ready),
         ("Unacked", totals.unacknowledged),

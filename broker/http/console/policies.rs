@@ -7,6 +7,7 @@ use super::forms::{self, Action, Control, Form, choice, editor, field, opener, t
 use super::layout::Page;
 use super::table::table;
 use super::widgets::{card, empty, pairs, request};
+use crate::admin::InVhost;
 use crate::http::call::Call;
 use crate::http::error::Result;
 use crate::http::tag::Tag;
@@ -17,14 +18,15 @@ const KINDS: [(PolicyKind, &str, Tag); 2] =
     [(PolicyKind::User, "policies", Tag::Policymaker), (PolicyKind::Operator, "operator-policies", Tag::Administrator)];
 
 pub fn page(call: &Call) -> Result<Page> {
-    let vhosts = call.vhosts()?;
+    let vhosts = call.scope()?;
     let [own, operator] = KINDS.map(|(kind, path, tag)| {
         let rows = html! {
-            @for vhost in &vhosts {
-                @for policy in call.admin.policies(vhost, kind) { (row(&vhost.name, &policy, call.has(tag).then_some(path))) }
+            @for InVhost { vhost, item } in call.admin.list_policies(&vhosts, kind) {
+                (row(&vhost, &item, call.has(tag).then_some(path)))
             }
         };
-        (!rows.0.is_empty()).then(|| table(&["Name", "Vhost", "Pattern", "Applies to", "Priority", "Definition", ""], rows))
+        (!rows.0.is_empty())
+            .then(|| table(&["Name", "Vhost", "Pattern", "Applies to", "Priority", "Definition", ""], rows))
     });
     let allowed = KINDS.iter().filter(|(.., tag)| call.has(*tag));
     let fields = html! {

@@ -1,23 +1,20 @@
 //! One queue.
 
 use maud::{Markup, html};
-use serde_json::Value;
 
 use super::chart::charts;
 use super::forms::{Action, Control, Form, field, opener, text};
 use super::layout::Page;
 use super::table::table;
-use super::widgets::{bytes, card, counted, empty, grouped, link, plain, request, span, tiles};
+use super::widgets::{bytes, card, counted, empty, grouped, link, request, span, tiles};
 use super::{exchanges, messages, queues};
-use crate::admin::{Message, QueueInfo};
-use crate::http::api::clients::consumers_of;
+use crate::admin::{ConsumerRow, Message, QueueRow};
 use crate::http::call::Call;
 use crate::http::error::Result;
 use crate::http::path::segment;
 use crate::queue::Stats;
 use crate::queue::settings::{Setting, Source};
 use crate::routing::Destination;
-use crate::vhost::VHost;
 
 const PEEKED: u64 = 25;
 
@@ -28,10 +25,10 @@ pub async fn page(call: Call) -> Result<Page> {
 
 fn draw(call: &Call, peeked: Option<Markup>) -> Result<Page> {
     let (vhost, name) = (call.vhost()?, &*call.names.name);
-    let info = call.admin.queue(&vhost, name)?;
+    let queue = call.admin.queue(vhost, name)?;
     let is_peeking = peeked.is_some();
     let tab = |label: &str, path: &str, peek: &str, current: bool| {
-        let href = link(path, &[("vhost", &vhost.name), ("name", name), ("peek", peek)]);
+        let href = link(path, &[("vhost", vhost), ("name", name), ("peek", peek)]);
         html! { a href=(href) aria-current=[current.then_some("page")] { (label) } }
     };
     let body = html! {
@@ -40,13 +37,13 @@ fn draw(call: &Call, peeked: Option<Markup>) -> Result<Page> {
             (tab("Peek", "/queue", "true", is_peeking))
             (tab("Dead letters in it", "/dead-letters", "", false))
         }
-        @if let Some(peeked) = peeked { (peeked) } @else { (summary(call, &vhost, &info)?) }
-        (messages::publish_form(&vhost.name, &Destination::Queue(name.into()), false))
-        (bind_form(&vhost.name, name))
-        (move_form(&vhost.name, name))
+        @if let Some(peeked) = peeked { (peeked) } @else { (summary(call, &queue)?) }
+        (messages::publish_form(vhost, &Destination::Queue(name.into()), false))
+        (bind_form(vhost, name))
+        (move_form(vhost, name))
     };
-    let about = html! { "Queue in vhost " (vhost.name) (queues::badges(call, &info)) };
-    Ok(Page { title: name.into(), about, actions: actions(&vhost.name, name, &info.stats), body })
+    let about = html! { "Queue in vhost " (vhost) (queues::badges(&queue)) };
+    Ok(Page { title: name.into(), about, actions: actions(vhost, name, &queue.stats), body })
 }
 
 fn actions(vhost: &str, name: &str, stats: &Stats) -> Markup {
@@ -80,8 +77,8 @@ fn actions(vhost: &str, name: &str, stats: &Stats) -> Markup {
     }
 }
 
-fn summary(call: &Call, vhost: &VHost, info: &QueueInfo) -> Result<Markup> {
-    let QueueInfo { queue, stats, .. } = info;
+fn summary(call: &Call, queue: &QueueRow) -> Result<Markup> {
+    let stats = &queue.stats;
     let figures = [
         ("Ready", grouped(stats.ready)),
         ("Unacked", grouped(stats.unacknowledged)),
@@ -90,22 +87,22 @@ fn summary(call: &Call, vhost: &VHost, info: &QueueInfo) -> Result<Markup> {
         ("Size", bytes(stats.bytes)),
         ("In memory", bytes(stats.memory_bytes)),
     ];
-    let bindings = call.admin.bindings_to(vhost, &Destination::Queue(queue.name().into()));
-    let explained = vhost.topology().explain(&queue.spec);
+    let bindings = call.admin.bindings_to(queue.vhost(), &Destination::Queue(queue.name().into()))?;
     Ok(html! {
         div #summary .stack data-live {
             (tiles(&figures))
-            (charts(&call.site.history.watch(queue.id), stats.ready, stats.unacknowledged))
+            (charts(&call.site.history.watch(queue.id()), stats.ready, stats.unacknowledged))
             div.columns {
-                (card("Settings in effect", html! {}, settings(&explained, info)))
+                (card("Settings in effect", html! {}, settings(queue)))
                 (card("Bindings", opener("bind", "small", "Add binding"), exchanges::bindings(call, bindings, true)?))
             }
-            (card("Consumers", html! {}, consumers(&consumers_of(call, Some(queue.name()))?)))
+            (card("Consumers", html! {}, consumers(&call.admin.list_consumers(&call.scope()?, Some(queue.name())))))
         }
     })
 }
 
-fn settings(settings: &[Setting], QueueInfo { policies, .. }: &QueueInfo) -> Markup {
+fn settings(queue: &QueueRow) -> Markup {
+    let (settings, policies) = (&queue.settings(), queue.policies());
     if settings.is_empty() {
         return empty("No limits or special handling", "A policy can add them without deleting the queue.");
     }
@@ -126,7 +123,7 @@ fn settings(settings: &[Setting], QueueInfo { policies, .. }: &QueueInfo) -> Mar
     table(&["Setting", "Value", "From"], rows)
 }
 
-fn consumers(consumers: &[Value]) -> Markup {
+fn consumers(consumers: &[ConsumerRow]) -> Markup {
     const SHOWN: usize = 100;
     if consumers.is_empty() {
         return empty("No consumers", "Messages wait here until an application consumes them.");
@@ -134,12 +131,12 @@ fn consumers(consumers: &[Value]) -> Markup {
     let rows = html! {
         @for consumer in consumers.iter().take(SHOWN) {
             tr {
-                td { code { (plain(&consumer["consumer_tag"])) } }
-                td { (plain(&consumer["channel_details"]["name"])) }
-                td { (plain(&consumer["channel_details"]["user"])) }
-                td { @if consumer["ack_required"] == true { "manual" } @else { "automatic" } }
-                td { @if consumer["prefetch_count"] == 0 { "no limit" } @else { (plain(&consumer["prefetch_count"])) } }
-                td { @if consumer["active"] == true { span.state.good { "active" } } @else { span.state { "waiting" } } }
+                td { code { (consumer.tag) } }
+                td { (consumer.channel.name) }
+                td { (consumer.channel.connection.profile().user) }
+                td { @if consumer.ack_required { "manual" } @else { "automatic" } }
+                td { @if consumer.prefetch == 0 { "no limit" } @else { (consumer.prefetch) } }
+                td { @if consumer.active { span.state.good { "active" } } @else { span.state { "waiting" } } }
             }
         }
     };
@@ -159,7 +156,7 @@ fn head(call: &Call, found: &[Message]) -> Result<Markup> {
     if found.is_empty() {
         return Ok(empty("No messages are ready", "Those that a consumer holds are not shown."));
     }
-    let ready = call.admin.queue(&*call.vhost()?, &call.names.name)?.stats.ready;
+    let ready = call.admin.queue(call.vhost()?, &call.names.name)?.stats.ready;
     Ok(html! {
         @for (index, message) in found.iter().enumerate() { (messages::message(&call.names.vhost, message, index == 0)) }
         p.note { "The first " (found.len()) " of " (grouped(ready)) ". Looking changes nothing." }

@@ -7,8 +7,8 @@ use super::layout::Page;
 use super::table::Column::{Number, Text};
 use super::table::browsable;
 use super::widgets::{badge, empty, number_cell, queue_anchor, rate_cell};
-use crate::admin::QueueInfo;
-use crate::http::api::queues::QueueRow;
+use crate::admin::QueueRow;
+use crate::http::api::queues;
 use crate::http::call::Call;
 use crate::http::error::Result;
 use crate::http::history::Flow;
@@ -30,9 +30,8 @@ const BADGES: [(&str, &str, &str); 12] = [
     ("message-deduplication", "Dedup", "false"),
 ];
 
-pub fn badges(call: &Call, QueueInfo { queue, policies, .. }: &QueueInfo) -> Markup {
-    let spec = &queue.spec;
-    let settings = call.admin.vhost(&queue.vhost).map(|vhost| vhost.topology().explain(spec)).unwrap_or_default();
+pub fn badges(queue: &QueueRow) -> Markup {
+    let (spec, policies, settings) = (queue.spec(), queue.policies(), queue.settings());
     let shown = BADGES.iter().filter_map(|&(key, label, off)| {
         let setting = settings.iter().find(|setting| setting.key == key)?;
         let (value, source) = (setting.value.to_string(), setting.source.name());
@@ -65,12 +64,12 @@ pub fn page(call: &Call) -> Result<Page> {
         Number("Out", "message_stats.deliver_get_details.rate"),
     ];
     let nothing = empty("No queues yet", "Applications usually declare their own. Or start with New queue.");
-    let list = browsable(call, QueueRow::all(call)?, &columns, nothing, |row| {
-        let (QueueInfo { queue, stats, .. }, now) = (&row.info, row.trend().now);
+    let list = browsable(call, queues::all(call)?, &columns, nothing, |shown| {
+        let (queue, stats, now) = (&shown.row, &shown.row.stats, shown.trend().now);
         html! {
-            td { (queue_anchor(&queue.vhost, queue.name())) }
-            td.muted { (queue.vhost) }
-            td { (badges(call, &row.info)) }
+            td { (queue_anchor(queue.vhost(), queue.name())) }
+            td.muted { (queue.vhost()) }
+            td { (badges(queue)) }
             (number_cell(stats.ready))
             (number_cell(stats.unacknowledged))
             (number_cell(stats.consumers))

@@ -8,11 +8,10 @@ use super::layout::Page;
 use super::messages;
 use super::table::{paged, table};
 use super::widgets::{card, counted, empty, exchange_anchor, grouped, link, moment, queue_anchor, request};
-use crate::admin::{DeadLetterGroup, ExchangeInfo, Message};
+use crate::admin::{DeadLetterGroup, ExchangeRow, InVhost, Message};
 use crate::http::call::Call;
 use crate::http::error::Result;
 use crate::http::path::{given, segment};
-use crate::routing::ExchangeKind;
 
 const CARDS_PER_PAGE: usize = 10;
 const GROUPS_SHOWN: usize = 200;
@@ -85,15 +84,16 @@ pub async fn dead_letters(call: Call) -> Result<Page> {
 }
 
 fn dead_letter_queues(call: &Call) -> Result<Vec<Holder>> {
-    let (mut holders, named) = (Vec::new(), &call.names.name);
-    for vhost in call.vhosts()? {
-        let names = if named.is_empty() { call.admin.dead_letter_queues(&vhost) } else { [named.clone()].into() };
-        holders.extend(names.into_iter().filter_map(|name| {
-            let count = call.admin.queue(&vhost, &name).ok()?.stats.ready;
-            (count > 0).then(|| Holder { vhost: vhost.name.to_string(), name, count })
-        }));
-    }
-    Ok(holders)
+    let scope = call.scope()?;
+    let queues = match given(&call.names.name) {
+        None => call.admin.list_dead_letter_queues(&scope),
+        Some(name) => scope.names().map(|vhost| InVhost { vhost: vhost.clone(), item: name.into() }).collect(),
+    };
+    let holders = queues.into_iter().filter_map(|InVhost { vhost, item: name }| {
+        let count = call.admin.queue(&vhost, &name).ok()?.stats.ready;
+        (count > 0).then(|| Holder { vhost: vhost.to_string(), name, count })
+    });
+    Ok(holders.collect())
 }
 
 async fn dead_letters_in(call: Call, holder: Holder) -> Result<Contents> {
@@ -176,11 +176,11 @@ pub async fn delayed(call: Call) -> Result<Page> {
 
 fn delayed_exchanges(call: &Call) -> Result<Vec<Holder>> {
     let mut holders = Vec::new();
-    for vhost in call.vhosts()? {
-        for ExchangeInfo { spec, delayed, .. } in call.admin.exchanges(&vhost) {
-            if spec.kind == ExchangeKind::Delayed && given(&call.names.name).is_none_or(|name| name == spec.name) {
-                holders.push(Holder { vhost: vhost.name.to_string(), name: spec.name, count: delayed });
-            }
+    for ExchangeRow { vhost, spec, delayed, .. } in call.admin.list_exchanges(&call.scope()?) {
+        if let Some(count) = delayed
+            && given(&call.names.name).is_none_or(|name| name == spec.name)
+        {
+            holders.push(Holder { vhost: vhost.to_string(), name: spec.name, count });
         }
     }
     Ok(holders)

@@ -8,11 +8,10 @@ use super::graph::{BOX_HEIGHT, Drawing, Edge, LETTER_WIDTH};
 use super::layout::Page;
 use super::table::search;
 use super::widgets::{address, anchor, card, counted, empty, grouped, link};
-use crate::admin::{Finding, Wire, WireKind};
+use crate::admin::{Finding, Scope, Wire, WireKind};
 use crate::http::call::Call;
 use crate::http::error::Result;
 use crate::routing::Destination;
-use crate::vhost::VHost;
 
 /// More than this is unreadable, and slow to lay out.
 const MOST_NODES: usize = 60;
@@ -22,18 +21,19 @@ const MOST_FINDINGS: usize = 50;
 const LONGEST_LABEL: usize = 30;
 
 pub fn page(call: &Call) -> Result<Page> {
-    let vhosts = call.vhosts()?;
+    let vhosts = call.scope()?;
     let body = html! {
-        @for vhost in vhosts.iter().take(MOST_VHOSTS) { (picture(call, vhost)) }
-        @if vhosts.len() > MOST_VHOSTS { p.note { "Choose a vhost to see those after the first " (MOST_VHOSTS) "." } }
-        @if vhosts.is_empty() { (empty("No vhost is open to you", "Ask an administrator for permissions.")) }
+        @for (name, vhost) in vhosts.split().take(MOST_VHOSTS) { (picture(call, &name, &vhost)) }
+        @if vhosts.names().len() > MOST_VHOSTS { p.note { "Choose a vhost to see those after the first " (MOST_VHOSTS) "." } }
+        @if vhosts.names().len() == 0 { (empty("No vhost is open to you", "Ask an administrator for permissions.")) }
     };
     let about = html! { "Where messages go, and where they would be stranded." };
     Ok(Page { about, actions: search(call, "Show what is near a name"), body, ..Page::titled("Topology") })
 }
 
-fn picture(call: &Call, vhost: &VHost) -> Markup {
-    let (wires, findings) = (call.admin.wiring(vhost), call.admin.check_topology(vhost));
+fn picture(call: &Call, vhost: &str, scope: &Scope) -> Markup {
+    let wires: Vec<_> = call.admin.list_wires(scope).into_iter().map(|row| row.item).collect();
+    let findings: Vec<_> = call.admin.list_findings(scope).into_iter().map(|row| row.item).collect();
     let (groups, left_out) = choose(&wires, &findings, &call.names.name.to_lowercase());
     let verdict = html! {
         @if findings.is_empty() {
@@ -46,7 +46,7 @@ fn picture(call: &Call, vhost: &VHost) -> Markup {
         @if !findings.is_empty() {
             ol.findings {
                 @for Finding { subject, problem } in findings.iter().take(MOST_FINDINGS) {
-                    li { span { (anchor(&vhost.name, subject)) ": " (problem) "." } }
+                    li { span { (anchor(vhost, subject)) ": " (problem) "." } }
                 }
             }
         }
@@ -60,7 +60,7 @@ fn picture(call: &Call, vhost: &VHost) -> Markup {
             }
         }
     };
-    card(html! { a.name href=(link("/topology", &[("vhost", &vhost.name)])) { "Vhost " (vhost.name) } }, verdict, body)
+    card(html! { a.name href=(link("/topology", &[("vhost", vhost)])) { "Vhost " (vhost) } }, verdict, body)
 }
 
 /// The connected groups to draw, and how many nodes did not fit. They grow outwards from the names that hold
@@ -95,14 +95,14 @@ fn shortened(text: &str) -> String {
 }
 
 /// What is written under a node's name, or `None` if there is no such queue or exchange.
-fn caption(call: &Call, vhost: &VHost, node: &Destination) -> Option<String> {
+fn caption(call: &Call, vhost: &str, node: &Destination) -> Option<String> {
     Some(match node {
         Destination::Exchange(name) => call.admin.exchange(vhost, name).ok()?.spec.kind.to_string(),
         Destination::Queue(name) => counted(call.admin.queue(vhost, name).ok()?.stats.messages(), "message"),
     })
 }
 
-fn draw(call: &Call, vhost: &VHost, nodes: &[&Destination], wires: &[Wire], findings: &[Finding]) -> Markup {
+fn draw(call: &Call, vhost: &str, nodes: &[&Destination], wires: &[Wire], findings: &[Finding]) -> Markup {
     let places: HashMap<_, _> = nodes.iter().copied().zip(0..).collect();
     let joined = wires.chunk_by(|a, b| (a.kind, &a.from, &a.to) == (b.kind, &b.from, &b.to)).filter_map(|parallel| {
         let Wire { kind, from, to, key } = &parallel[0];
@@ -138,7 +138,7 @@ fn draw(call: &Call, vhost: &VHost, nodes: &[&Destination], wires: &[Wire], find
                 @let ((left, top), width, (name, caption)) = (drawing.corners[index], widths[index], &texts[index]);
                 @let finding = findings.iter().take(MOST_FINDINGS).position(|finding| finding.subject == *node);
                 a class={"node " (node.kind()) @if caption.is_none() { " missing" } @if finding.is_some() { " faulty" }}
-                    href=[caption.as_ref().map(|_| address(&vhost.name, node))]
+                    href=[caption.as_ref().map(|_| address(vhost, node))]
                     transform={"translate(" (left) " " (top) ")"} {
                     title { (node.kind()) " " (node.name()) }
                     rect width=(width) height=(BOX_HEIGHT) rx=(if matches!(node, Destination::Queue(_)) { 7 } else { 23 }) {}

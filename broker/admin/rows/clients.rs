@@ -1,0 +1,156 @@
+//! Connections, channels and consumers, as they are listed.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Scope;
+use crate::admin::{Admin, ClientFilter};
+use crate::node::clients::{ChannelInfo, Client, ConsumerInfo, Profile};
+use crate::wire::Table;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ClientState {
+    Running,
+    /// An alarm is on, so its next publish will block it.
+    Blocking,
+    Blocked,
+}
+
+impl ClientState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocking => "blocking",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct ConnectionRow {
+    /// Never reused while the broker runs.
+    pub id: u64,
+    /// `PEER:PORT -> HOST:PORT`.
+    pub name: Arc<str>,
+    pub state: ClientState,
+    pub channel_count: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+    client: Arc<Client>,
+}
+
+#[derive(Clone)]
+pub struct ChannelRow {
+    pub connection: ConnectionRow,
+    pub number: u16,
+    /// The connection's name, then ` (NUMBER)`.
+    pub name: Arc<str>,
+    pub confirm: bool,
+    pub transactional: bool,
+    pub prefetch: u16,
+    pub consumer_count: u64,
+    pub unacknowledged: u64,
+    info: Arc<ChannelInfo>,
+}
+
+pub struct ConsumerRow {
+    pub channel: ChannelRow,
+    pub tag: Arc<str>,
+    pub ack_required: bool,
+    pub exclusive: bool,
+    pub prefetch: u16,
+    /// False while it waits its turn on a single-active-consumer queue.
+    pub active: bool,
+    info: Arc<ConsumerInfo>,
+}
+
+impl ConnectionRow {
+    fn of(client: Arc<Client>, under_alarm: bool) -> Self {
+        let state = match under_alarm {
+            false => ClientState::Running,
+            true if client.blocked.load(Relaxed) => ClientState::Blocked,
+            true => ClientState::Blocking,
+        };
+        let channel_count = client.channels.lock().len() as u64;
+        let (received_bytes, sent_bytes) = (client.received_bytes.load(Relaxed), client.sent_bytes.load(Relaxed));
+        Self { id: client.id, name: client.name().into(), state, channel_count, received_bytes, sent_bytes, client }
+    }
+
+    /// What the handshake settled.
+    pub fn profile(&self) -> &Profile {
+        &self.client.profile
+    }
+
+    /// One of the client's properties, such as `connection_name` or `product`, if it is text.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.profile().properties.get(name)?.as_str()
+    }
+
+    /// By number.
+    pub fn channels(&self) -> Vec<ChannelRow> {
+        let open = self.client.channels.lock().clone();
+        open.into_iter().map(|(number, info)| ChannelRow::of(self, number, info)).collect()
+    }
+}
+
+impl ChannelRow {
+    fn of(connection: &ConnectionRow, number: u16, info: Arc<ChannelInfo>) -> Self {
+        let consumer_count = info.consumers.lock().len() as u64;
+        Self {
+            connection: connection.clone(),
+            number,
+            name: format!("{} ({number})", connection.name).into(),
+            confirm: info.confirm.load(Relaxed),
+            transactional: info.transactional.load(Relaxed),
+            prefetch: info.prefetch.load(Relaxed),
+            consumer_count,
+            unacknowledged: info.unacknowledged.load(Relaxed),
+            info,
+        }
+    }
+
+    /// Those of one queue, or else all, by tag.
+    pub fn consumers(&self, queue: Option<&str>) -> Vec<ConsumerRow> {
+        let consumers = self.info.consumers.lock();
+        let wanted = consumers.iter().filter(|(_, info)| queue.is_none_or(|name| name == info.queue));
+        let row = |(tag, info): (&Arc<str>, &Arc<ConsumerInfo>)| ConsumerRow {
+            channel: self.clone(),
+            tag: tag.clone(),
+            ack_required: info.ack_required,
+            exclusive: info.exclusive,
+            prefetch: info.prefetch.load(Relaxed),
+            active: info.active.load(Relaxed),
+            info: info.clone(),
+        };
+        wanted.map(row).collect()
+    }
+}
+
+impl ConsumerRow {
+    pub fn queue(&self) -> &str {
+        &self.info.queue
+    }
+
+    pub fn arguments(&self) -> &Table {
+        &self.info.arguments
+    }
+}
+
+impl Admin {
+    /// Oldest first.
+    pub fn list_connections(&self, filter: ClientFilter) -> Vec<ConnectionRow> {
+        let under_alarm = !self.alarms().is_empty();
+        self.clients(filter).into_iter().map(|client| ConnectionRow::of(client, under_alarm)).collect()
+    }
+
+    pub fn list_channels(&self, filter: ClientFilter) -> Vec<ChannelRow> {
+        self.list_connections(filter).iter().flat_map(ConnectionRow::channels).collect()
+    }
+
+    /// Those of the queues with this name, or else of all.
+    pub fn list_consumers(&self, scope: &Scope, queue: Option<&str>) -> Vec<ConsumerRow> {
+        let connections = self.list_connections(ClientFilter::default());
+        let in_scope = connections.iter().filter(|connection| scope.contains(&connection.profile().vhost));
+        in_scope.flat_map(ConnectionRow::channels).flat_map(|channel| channel.consumers(queue)).collect()
+    }
+}
