@@ -78,6 +78,16 @@ impl LogFormat {
     }
 }
 
+/// Text that `Debug` does not show, so that it stays out of the log.
+#[derive(Clone, PartialEq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
 /// Starts the process's log. Call it once.
 pub fn init(level: LogLevel, format: LogFormat) {
     let (filter, handle) = reload::Layer::new(level.filter());

@@ -8,8 +8,8 @@ use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use leveret::config::Config;
 use leveret::config::values::address;
+use leveret::config::{Config, Environment, Loaded};
 use leveret::control::endpoint::Endpoint;
 use leveret::logging;
 use leveret::server::Server;
@@ -29,9 +29,10 @@ static ALLOCATOR_OPTIONS: &u8 = &b"narenas_ratio:1,tcache_max:4096\0"[0];
 #[derive(Parser)]
 #[command(name = "broker", version)]
 struct Flags {
-    /// A TOML file, or one in rabbitmq.conf syntax if its name ends in .conf
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    /// A TOML file, a file in rabbitmq.conf syntax if its name ends in .conf, or a folder of such files.
+    /// May be repeated, and a later setting wins
+    #[arg(long, value_name = "PATH")]
+    config: Vec<PathBuf>,
 
     /// Where messages and definitions are kept [default: ~/.local/share/leveret]
     #[arg(long, value_name = "DIR")]
@@ -54,6 +55,10 @@ struct Flags {
     #[arg(long)]
     check_config: bool,
 
+    /// Print the data folder that would be used, then exit
+    #[arg(long)]
+    print_data_dir: bool,
+
     /// Print the man page, then exit
     #[arg(long, hide = true)]
     man_page: bool,
@@ -74,7 +79,7 @@ impl Flags {
                 far => listeners.control_tls = Some(far),
             },
         }
-        config.data_dir = path::absolute(self.data_dir.as_ref().unwrap_or(&config.data_dir))?;
+        config.data_dir = path::absolute(&config.data_dir)?;
         Ok(())
     }
 }
@@ -83,10 +88,14 @@ fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
     if flags.man_page {
         return Ok(clap_mangen::Man::new(Flags::command()).render(&mut std::io::stdout())?);
     }
-    let (mut config, warnings) = flags.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let Loaded { mut config, warnings, files } =
+        Config::load(&flags.config, flags.data_dir.as_deref(), &Environment::of_process())?;
     flags.override_in(&mut config)?;
+    if flags.print_data_dir {
+        return Ok(writeln!(std::io::stdout(), "{}", config.data_dir.display())?);
+    }
     let (level, format) = (config.log_level, config.log_format);
-    let server = Server::prepare(config, flags.config.map(path::absolute).transpose()?)?;
+    let server = Server::prepare(config, files.first().map(path::absolute).transpose()?)?;
     if flags.check_config {
         warnings.iter().try_for_each(|warning| writeln!(std::io::stderr(), "warning: {warning}"))?;
         return Ok(writeln!(std::io::stdout(), "The configuration is good")?);

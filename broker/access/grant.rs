@@ -57,7 +57,7 @@ impl TopicPermissions {
 
     /// Names are filled in as literal text: a user called `.*` gains nothing by it.
     fn expand(&self, pattern: &Pattern) -> Pattern {
-        let (user, vhost) = (fancy_regex::escape(&self.user), fancy_regex::escape(&self.vhost));
+        let (user, vhost) = (pcre2::escape(&self.user), pcre2::escape(&self.vhost));
         pattern.as_str().replace("{username}", &user).replace("{vhost}", &vhost).into()
     }
 }

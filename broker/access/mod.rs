@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 pub use grant::{Grant, Permission, Permissions, ResourceKind, TopicPermissions};
-pub use password::{HashAlgorithm, PasswordHash};
+pub use password::{HashAlgorithm, PasswordHash, PasswordRule};
 pub use pattern::{Pattern, PatternError};
 
 /// The tag of those who may use the control plane over TCP.

@@ -1,4 +1,5 @@
-//! RabbitMQ's password hashes: four bytes of salt, then the digest of salt and password.
+//! Passwords: what a new one must be like, and RabbitMQ's hash, which is four bytes of salt and then the digest of
+//! salt and password.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,6 +9,8 @@ use md5::Md5;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
+
+use super::Pattern;
 
 const SALT_BYTES: usize = 4;
 
@@ -95,6 +98,69 @@ impl PasswordHash {
 impl fmt::Debug for PasswordHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PasswordHash").field("algorithm", &self.algorithm).finish_non_exhaustive()
+    }
+}
+
+/// What a new password must be like, from the `credential_validator` settings.
+#[derive(Clone, Debug)]
+pub struct PasswordRule {
+    pub check: PasswordCheck,
+    /// In bytes, as RabbitMQ counts.
+    pub min_length: usize,
+    pub pattern: Option<Pattern>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PasswordCheck {
+    None,
+    Length,
+    Pattern,
+}
+
+impl Default for PasswordRule {
+    fn default() -> Self {
+        Self { check: PasswordCheck::None, min_length: 5, pattern: None }
+    }
+}
+
+impl PasswordRule {
+    pub fn is_complete(&self) -> Result<(), &'static str> {
+        match (self.check, &self.pattern) {
+            (PasswordCheck::Pattern, None) => Err("set credential_validator.regexp as well"),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn allows(&self, password: &str) -> Result<(), String> {
+        match (self.check, &self.pattern) {
+            (PasswordCheck::Length, _) if password.len() < self.min_length => {
+                Err(format!("the minimum required password length is {}", self.min_length))
+            }
+            (PasswordCheck::Pattern, Some(pattern)) if !pattern.is_match(password) => {
+                Err(format!("the password does not match the required pattern {pattern}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl PasswordCheck {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "rabbit_credential_validator_accept_everything",
+            Self::Length => "rabbit_credential_validator_min_password_length",
+            Self::Pattern => "rabbit_credential_validator_password_regexp",
+        }
+    }
+}
+
+impl FromStr for PasswordCheck {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let all = [Self::None, Self::Length, Self::Pattern];
+        let refusal = || format!("{text:?} is not one of {}", all.map(Self::as_str).join(", "));
+        all.into_iter().find(|check| check.as_str() == text).ok_or_else(refusal)
     }
 }
 

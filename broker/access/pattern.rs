@@ -3,16 +3,15 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use fancy_regex::{BytesMode, Regex, RegexBuilder};
+use pcre2::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 const MAX_SOURCE_BYTES: usize = 16 << 10;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
-const MAX_INSTRUCTIONS: usize = 50_000;
-/// Names are at most 255 bytes, so an honest pattern stays far below this.
-const MAX_BACKTRACKS: usize = 100_000;
+/// Bounds on one search: its steps from each starting point, and its memory in KiB. Names are at most 255 bytes, so an
+/// honest pattern stays far below both.
+const SEARCH_LIMITS: &str = "(*LIMIT_MATCH=100000)(*LIMIT_HEAP=1024)";
 
-/// An unanchored search, with lookaround, in bounded time and space.
+/// An unanchored search by PCRE, the engine that RabbitMQ uses, in bounded time and space.
 ///
 /// It is compiled at its first use, and clones share the result. So thousands that lie idle cost only their text.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,7 +35,7 @@ impl Pattern {
     pub fn new(source: &str) -> Result<Self, PatternError> {
         let pattern = Self::from(source.to_owned());
         if !pattern.matches_everything() {
-            compile(source)?;
+            compile(source, "")?;
         }
         Ok(pattern)
     }
@@ -51,10 +50,17 @@ impl Pattern {
 
     /// A search that runs out of steps finds nothing, so a permission fails closed.
     pub fn is_match(&self, text: impl AsRef<[u8]>) -> bool {
-        self.matches_everything() || {
-            let regex = self.0.compiled.get_or_init(|| compile(self.as_str()).ok().map(Box::new));
-            regex.as_ref().is_some_and(|regex| regex.is_match(text.as_ref()).unwrap_or(false))
+        if self.matches_everything() {
+            return true;
         }
+        let Some(regex) = self.0.compiled.get_or_init(|| self.compile_for_use()) else { return false };
+        // `Regex::is_match` would keep the memory of its search, for each pattern and thread.
+        regex.captures_read(&mut regex.capture_locations(), text.as_ref()).is_ok_and(|found| found.is_some())
+    }
+
+    fn compile_for_use(&self) -> Option<Box<Regex>> {
+        let compiled = compile(self.as_str(), SEARCH_LIMITS);
+        compiled.inspect_err(|error| tracing::warn!("a pattern matches nothing: {error}")).ok().map(Box::new)
     }
 
     fn matches_everything(&self) -> bool {
@@ -62,19 +68,47 @@ impl Pattern {
     }
 }
 
-fn compile(source: &str) -> Result<Regex, PatternError> {
+fn compile(source: &str, limits: &str) -> Result<Regex, PatternError> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(PatternError::TooLong(source.len()));
     }
-    // RabbitMQ matches bytes, which also keeps `\w` small. Other letters in a class need Unicode.
-    RegexBuilder::new(source)
-        .bytes_mode(if source.is_ascii() { BytesMode::Ascii } else { BytesMode::UnicodeBytes })
-        .backtrack_limit(MAX_BACKTRACKS)
-        .max_prog_size(MAX_INSTRUCTIONS)
-        .delegate_size_limit(MAX_COMPILED_BYTES)
-        .delegate_dfa_size_limit(MAX_COMPILED_BYTES)
-        .build()
-        .map_err(|error| PatternError::Invalid { pattern: source.into(), reason: error.to_string() })
+    let invalid = |reason: String| PatternError::Invalid { pattern: source.into(), reason };
+    if source.starts_with("(*") && source.contains("(*LIMIT_") {
+        return Err(invalid("a pattern may not set its own limits".into()));
+    }
+    // RabbitMQ matches bytes. A pattern with other letters than ASCII's matches whole characters, as its author meant.
+    RegexBuilder::new()
+        .ucp(!source.is_ascii())
+        .build(&format!("{limits}{}", with_literal_hyphens(source)))
+        .map_err(|error| invalid(error.to_string().trim_start_matches("PCRE2: ").into()))
+}
+
+/// Escapes a hyphen that follows a shorthand, as in `[\w-.]`. The older PCRE in RabbitMQ takes such a hyphen for
+/// itself, where PCRE2 reports a bad range. Outside a class, escaping it changes nothing.
+fn with_literal_hyphens(source: &str) -> String {
+    let (mut escaped, mut rest) = (String::with_capacity(source.len()), source);
+    while let Some(first) = rest.chars().next() {
+        let through = |end: &str| rest.find(end).map_or(rest.len(), |at| at + end.len());
+        let (length, is_shorthand) = match (first, rest.chars().nth(1)) {
+            ('\\', Some('Q')) => (through(r"\E"), false),
+            ('\\', Some('p' | 'P')) if rest[2..].starts_with('{') => (through("}"), true),
+            ('\\', Some(letter)) => (1 + letter.len_utf8(), "dDhHsSvVwW".contains(letter)),
+            (':', Some(']')) => (2, true),
+            _ => (first.len_utf8(), false),
+        };
+        escaped.push_str(&rest[..length]);
+        rest = &rest[length..];
+        if is_shorthand && rest.starts_with('-') {
+            escaped.push('\\');
+        }
+    }
+    escaped
+}
+
+impl Default for Pattern {
+    fn default() -> Self {
+        Self::everything()
+    }
 }
 
 /// Takes the text unchecked, as when it was checked before it was stored. An invalid one matches nothing.
@@ -127,13 +161,41 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_means_what_it_does_in_rabbitmq() {
+        for (source, matching, other) in [
+            (r"^[\w-.]+$", "a-b.c", "a/b"),
+            (r"^[[:alpha:]-_]+$", "a-_", "0"),
+            (r"^[\p{Lu}-z]+$", "A-z", "b"),
+            (r"^\d-\\w-\Q\d-\E$", r"1-\w-\d-", r"1-\w-\d\-"),
+            (r"^[a&&b]$", "&", "c"),
+            (r"^[a~~b]$", "~", "c"),
+            (r"\<a", "<a", "a"),
+        ] {
+            let pattern = Pattern::new(source).unwrap();
+            assert!(pattern.is_match(matching) && !pattern.is_match(other), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_stored_pattern_that_pcre_refuses_loads_and_matches_nothing() {
+        let pattern: Pattern = serde_json::from_str(r#""\\u{61}""#).unwrap();
+        assert!(pattern.as_str() == r"\u{61}" && !pattern.is_match("a"));
+    }
+
+    #[test]
+    fn a_name_that_is_not_utf8_is_searched_all_the_same() {
+        assert!(Pattern::new("^é").unwrap().is_match(b"\xc3\xa9\xff"));
+    }
+
+    #[test]
     fn a_pathological_pattern_gives_up() {
-        assert!(!Pattern::new(r"^((?=a)a|a|aa)*\1b").unwrap().is_match("a".repeat(255)));
+        // Without a limit, the second branch would match after the first had taken for ever.
+        assert!(!Pattern::new(r"^(?:(a|aa)*\d|a)").unwrap().is_match("a".repeat(255)));
     }
 
     #[test]
     fn invalid_and_huge_patterns_are_refused() {
-        for source in ["(", "((a{1000}){1000}){1000}", &"a".repeat(MAX_SOURCE_BYTES + 1)] {
+        for source in ["(", "(*LIMIT_MATCH=9999999)a", "((a{1000}){1000}){1000}", &"a".repeat(MAX_SOURCE_BYTES + 1)] {
             assert!(Pattern::new(source).is_err());
         }
     }

@@ -16,7 +16,7 @@ pub(super) enum AccessChange {
 }
 
 impl AccessChange {
-    fn record(&self, edits: &mut Edits) {
+    pub fn record(&self, edits: &mut Edits) {
         match self {
             Self::PutUser(user) => edits.put(user),
             Self::DeleteUser(name) => edits.delete::<User>(name),

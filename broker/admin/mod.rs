@@ -24,6 +24,7 @@ mod stored;
 mod subscription;
 mod topology;
 mod users;
+mod vhost_defaults;
 mod vhosts;
 mod wiring;
 

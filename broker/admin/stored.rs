@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::access_changes::AccessChange;
 use super::definitions::GlobalParameter;
+use super::vhost_defaults;
 use crate::access::{PasswordHash, Permissions, TopicPermissions, User};
 use crate::config::FirstBoot;
 use crate::node::Node;
-use crate::store::{Definition, Edits, OpenError};
-use crate::vhost::VHostSpec;
+use crate::store::{Definition, OpenError};
 
 impl Definition for User {
     const KIND: &str = "user";
@@ -64,8 +64,12 @@ fn store_first_user(node: &Node) {
     let FirstBoot { vhost, user, password, tags, configure, write, read } = node.config.first_boot.clone();
     tracing::info!("a new data folder starts with vhost '{vhost}' and user '{user}'");
     let password = PasswordHash::new(node.config.password_hashing, password.0.as_bytes());
-    let mut edits = Edits::default();
-    edits.put(&User { name: user.clone(), password, tags: tags.into_iter().collect(), ..User::default() });
-    edits.put(&Permissions { user, vhost: vhost.clone(), configure, write, read });
-    node.add_vhost(VHostSpec { name: vhost, ..VHostSpec::default() }, edits);
+    let spec = vhost_defaults::new_spec(node, &vhost);
+    let first = User { name: user.clone(), password, tags: tags.into_iter().collect(), ..User::default() };
+    let permissions = Permissions { user, vhost, configure, write, read };
+    vhost_defaults::add_vhost(
+        node,
+        spec,
+        vec![AccessChange::PutUser(first), AccessChange::PutPermissions(permissions)],
+    );
 }

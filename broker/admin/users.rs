@@ -68,6 +68,9 @@ impl Admin {
 
     pub(super) fn hash(&self, password: Password) -> Result<PasswordHash> {
         let configured = self.node.config.password_hashing;
+        if let Password::Clear(text) = password {
+            self.node.config.password_rule.allows(text).map_err(invalid)?;
+        }
         match password {
             Password::None | Password::Clear("") => Ok(PasswordHash::default()),
             Password::Clear(text) => Ok(PasswordHash::new(configured, text.as_bytes())),

@@ -3,7 +3,7 @@
 use super::clients::{ClientFilter, close};
 use super::definitions::VhostMetadata;
 use super::error::{check_name, invalid};
-use super::{Admin, Limits, Result};
+use super::{Admin, Limits, Result, vhost_defaults};
 use crate::queue::spec::QueueType;
 use crate::store::Edits;
 use crate::vhost::VHostSpec;
@@ -83,12 +83,14 @@ impl Admin {
     pub(super) fn vhost_or_new(&self, name: &str) -> Result<VHostSpec> {
         check_name("vhost", name)?;
         let existing = self.node.vhost(name).map(|vhost| vhost.topology().spec.clone());
-        Ok(existing.unwrap_or_else(|| VHostSpec { name: name.into(), ..VHostSpec::default() }))
+        Ok(existing.unwrap_or_else(|| vhost_defaults::new_spec(&self.node, name)))
     }
 
     /// Returns whether the vhost is new.
     pub(super) fn store_vhost(&self, spec: VHostSpec) -> Result<bool> {
-        let (vhost, is_new) = self.node.add_vhost(spec.clone(), Edits::default());
+        let existing = self.node.vhost(&spec.name);
+        let is_new = existing.is_none();
+        let vhost = existing.unwrap_or_else(|| vhost_defaults::add_vhost(&self.node, spec.clone(), Vec::new()));
         if vhost.topology().spec != spec {
             vhost.edit()?.set_spec(spec);
         }

@@ -1,21 +1,20 @@
 //! RabbitMQ's keys that set nothing here. Most earn a warning. One that guards access stops the start,
 //! because running without it would let in someone whom the operator meant to keep out.
 
-use super::keys::label;
+use super::wildcard;
+
+const LOCAL_DEFINITIONS: &[&str] = &["local", "local_filesystem", "rabbit_definitions_import_local_filesystem"];
 
 /// Security keys, with the values that ask for nothing more than Leveret does, and what it lacks otherwise.
 const GUARDS: &[(&str, &[&str], &str)] = &[
     ("auth_backends.*", &["internal", "rabbit_auth_backend_internal"], "only the internal user database is built"),
     ("http_dispatch.*", &["internal", "rabbit_auth_backend_internal"], "only the internal user database is built"),
     ("auth_mechanisms.*", &["PLAIN", "AMQPLAIN"], "only PLAIN and AMQPLAIN are built"),
-    ("credential_validator.*", &["rabbit_credential_validator_accept_everything"], "password rules are not built"),
-    ("definitions.import_backend", &["local_filesystem"], "definitions load from a local file or folder only"),
+    ("definitions.import_backend", LOCAL_DEFINITIONS, "definitions load from a local file or folder only"),
     ("proxy_protocol", &["false"], "the proxy protocol is not built, so a proxied client could pass as local"),
     ("trust_store.*", &[], "the trust store is not built; use ssl_options.cacertfile"),
     ("ssl_options.crl_check", &["false"], "revocation lists are not checked"),
-    ("ssl_options.password", &[], "encrypted keys are not supported; decrypt it with `openssl pkey`"),
-    ("management.ssl.password", &[], "encrypted keys are not supported; decrypt it with `openssl pkey`"),
-    ("management.listener.ssl", &["false"], "use management.ssl.port and its neighbours"),
+    ("management.ssl.crl_check", &["false"], "revocation lists are not checked"),
     ("management.oauth_enabled", &["false"], "OAuth 2 is not built"),
     ("management.disable_basic_auth", &["false"], "the HTTP API has no other way to log in"),
     ("management.restrictions.operator_policy_changes.disabled", &["false"], "this restriction is not built"),
@@ -28,6 +27,7 @@ const ALREADY_SO: &[(&str, &str)] = &[
     ("tcp_listen_options.nodelay", "true"),
     ("anonymous_login_user", "none"),
     ("ssl_options", "none"),
+    ("management.listener.ssl", "false"),
 ];
 
 /// The other keys of RabbitMQ 3.13 and 4.2 and their bundled plugins. TLS keys are named one by one,
@@ -36,7 +36,7 @@ const WITHOUT_EFFECT: &str = "
     amqp1_0.* anonymous_login_* auth_cache.* auth_http.* auth_ldap.* auth_oauth2.* aws.* background_gc_*
     channel_max_per_node classic_queue.* cluster_exchange_limit cluster_formation.* cluster_keepalive_interval
     cluster_partition_handling* cluster_queue_limit cluster_tags.* collect_statistics* credentials_obfuscation.*
-    default_limits.* default_policies.* default_users.* default_worker_pool_size definitions.hashing.*
+    default_worker_pool_size definitions.hashing.*
     definitions.https.* definitions.skip_if_unchanged definitions.tls.* delegate_count deprecated_features.*
     distribution.* erlang.* event_exchange.* exchange_types.* federation.* hipe_compile initial_frame_max
     link_max_per_session log.* management_agent.* memory_monitor_interval message_interceptors.*
@@ -59,16 +59,17 @@ const WITHOUT_EFFECT: &str = "
     management.ssl.backlog management.ssl.client_renegotiation management.ssl.compress management.ssl.depth
     management.ssl.honor_* management.ssl.idle_timeout management.ssl.inactivity_timeout management.ssl.max_keepalive
     management.ssl.request_timeout management.ssl.reuse_sessions management.ssl.secure_renegotiate
-    management.ssl.shutdown_timeout
+    management.ssl.shutdown_timeout management.ssl.cert management.ssl.dh management.ssl.dhfile management.ssl.key.*
+    management.ssl.log_alert management.ssl.psk_identity
 
     ssl_options.bypass_pem_cache ssl_options.client_renegotiation ssl_options.crl_sources.* ssl_options.depth
     ssl_options.dh ssl_options.dhfile ssl_options.honor_* ssl_options.log_* ssl_options.psk_identity
-    ssl_options.reuse_sessions ssl_options.secure_renegotiate
+    ssl_options.reuse_sessions ssl_options.secure_renegotiate ssl_options.cacerts.* ssl_options.cert ssl_options.key.*
 ";
 
 /// `None` if RabbitMQ does not know `key` either. Otherwise a refusal, or a warning if one is due.
 pub fn judge(key: &str, value: &str) -> Option<Result<Option<String>, String>> {
-    let fits = |pattern: &str| label(pattern, key).is_some();
+    let fits = |pattern: &str| wildcard::fits(pattern, key);
     if key.starts_with("auth_mechanisms.") && value == "ANONYMOUS" {
         return Some(Ok(Some("anonymous logins are not offered".into())));
     }

@@ -1,25 +1,21 @@
 //! The table of keys: how each is read into [`Config`] and shown again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use super::syntax::Entry;
-use super::values::{address, boolean, duration, factor, fraction, integer, ip, one_of, optional, size};
-use super::{Config, DiskLimit, HTTP_PORT, HTTPS_PORT, Secret, Source, Sourced, Watermark, foreign, loopback};
-use crate::access::Pattern;
-use crate::logging::LogFormat;
-use crate::queue::spec::QueueType;
-use crate::tls::{self, TlsSettings};
+use super::files::Entry;
+use super::reader::{Outcome, Value, set};
+use super::values::{CENTURY, address, boolean, duration, factor, fraction, integer, optional, size};
+use super::{Config, DiskLimit, HTTP_PORT, HTTPS_PORT, Source, Sourced, Watermark, foreign, wildcard};
+use crate::tls::TlsSettings;
 
 /// RabbitMQ's ceiling, which keeps a message's length well inside 32 bits.
 const LARGEST_MESSAGE: u64 = 512 << 20;
 
-type Outcome = Result<(), String>;
-
 pub struct Key {
-    /// A final `*` stands for a label of the operator's choice.
+    /// Each `*` stands for a label of the operator's choice.
     pub name: &'static str,
     /// Other names that RabbitMQ has for it.
     pub aliases: &'static [&'static str],
@@ -27,32 +23,15 @@ pub struct Key {
     pub show: fn(&Config) -> String,
 }
 
-/// What a key's reader is given.
-struct Value<'a> {
-    text: &'a str,
-    /// What the key's `*` stood for.
-    label: &'a str,
-    folder: &'a Path,
-    warning: Option<String>,
-}
-
 /// Applies one entry, and returns a warning if it deserves one.
-pub fn apply(config: &mut Config, entry: &Entry, folder: &Path) -> Result<Option<String>, String> {
-    let found = KEYS.iter().find_map(|key| Some((key, key.names().find_map(|name| label(name, &entry.key))?)));
-    let Some((key, label)) = found else {
+pub fn apply(config: &mut Config, entry: &Entry) -> Result<Option<String>, String> {
+    let labels = |key: &Key| key.names().find_map(|name| wildcard::labels(name, &entry.key));
+    let Some((key, labels)) = KEYS.iter().find_map(|key| Some((key, labels(key)?))) else {
         return foreign::judge(&entry.key, &entry.value).unwrap_or_else(|| Err(unknown(&entry.key)));
     };
-    let mut value = Value { text: &entry.value, label, folder, warning: None };
+    let mut value = Value::new(entry, &labels, config.listeners.default_ip);
     (key.read)(config, &mut value)?;
     Ok(value.warning)
-}
-
-/// If `key` fits `pattern`, the part that its `*` covers.
-pub fn label<'a>(pattern: &str, key: &'a str) -> Option<&'a str> {
-    match pattern.strip_suffix('*') {
-        Some(prefix) => key.strip_prefix(prefix),
-        None => (pattern == key).then_some(""),
-    }
 }
 
 fn unknown(key: &str) -> String {
@@ -95,11 +74,12 @@ pub static KEYS: &[Key] = &[
     key("control.socket", |c, v| set(&mut c.listeners.control_socket, v.path().map(Some)), |c| path(&c.listeners.control_socket)),
     key("control.tcp", |c, v| set(&mut c.listeners.control_tcp, optional(v.text, loopback_address)), |c| maybe(&c.listeners.control_tcp)),
     key("control.ssl", |c, v| set(&mut c.listeners.control_tls, optional(v.text, address)), |c| maybe(&c.listeners.control_tls)),
-    key("tcp_listen_options.backlog", |c, v| set(&mut c.listeners.backlog, integer(v.text, 1..=1 << 20)), |c| c.listeners.backlog.to_string()),
+    key("tcp_listen_options.backlog", |c, v| set(&mut c.listeners.backlog, integer(v.text, 0..=i32::MAX as u32)), |c| c.listeners.backlog.to_string()),
     key("tcp_listen_options.keepalive", |c, v| set(&mut c.listeners.keepalive, boolean(v.text)), |c| c.listeners.keepalive.to_string()),
 
     key("ssl_options.certfile", |c, v| set(&mut c.tls.certificate, v.path().map(Some)), |c| path(&c.tls.certificate)),
     key("ssl_options.keyfile", |c, v| set(&mut c.tls.key, v.path().map(Some)), |c| path(&c.tls.key)),
+    key("ssl_options.password", |c, v| set(&mut c.tls.password, v.secret().map(Some)), |c| hidden(&c.tls.password)),
     key("ssl_options.cacertfile", |c, v| set(&mut c.tls.authorities, v.path().map(Some)), |c| path(&c.tls.authorities)),
     key("ssl_options.verify", |c, v| v.verify(&mut c.tls), |c| verify(&c.tls)),
     key("ssl_options.fail_if_no_peer_cert", |c, v| set(&mut c.tls.require_peer, boolean(v.text)), |c| c.tls.require_peer.to_string()),
@@ -107,6 +87,7 @@ pub static KEYS: &[Key] = &[
     key("ssl_options.ciphers.*", |c, v| v.cipher(&mut c.tls), |c| list_or_all(&c.tls.ciphers)),
     key("management.ssl.certfile", |c, v| set(&mut c.https_tls.certificate, v.path().map(Some)), |c| path(&c.https_tls.certificate)),
     key("management.ssl.keyfile", |c, v| set(&mut c.https_tls.key, v.path().map(Some)), |c| path(&c.https_tls.key)),
+    key("management.ssl.password", |c, v| set(&mut c.https_tls.password, v.secret().map(Some)), |c| hidden(&c.https_tls.password)),
     key("management.ssl.cacertfile", |c, v| set(&mut c.https_tls.authorities, v.path().map(Some)), |c| path(&c.https_tls.authorities)),
     key("management.ssl.verify", |c, v| v.verify(&mut c.https_tls), |c| verify(&c.https_tls)),
     key("management.ssl.fail_if_no_peer_cert", |c, v| set(&mut c.https_tls.require_peer, boolean(v.text)), |c| c.https_tls.require_peer.to_string()),
@@ -114,10 +95,10 @@ pub static KEYS: &[Key] = &[
     key("management.ssl.ciphers.*", |c, v| v.cipher(&mut c.https_tls), |c| list_or_all(&c.https_tls.ciphers)),
 
     key("heartbeat", |c, v| set(&mut c.heartbeat, integer(v.text, 0..=u16::MAX)), |c| c.heartbeat.to_string()),
-    key("frame_max", |c, v| set(&mut c.frame_max, v.size(4096, 128 << 20).map(|n| n as u32)), |c| c.frame_max.to_string()),
+    key("frame_max", |c, v| set(&mut c.frame_max, v.frame_max()), |c| c.frame_max.to_string()),
     key("channel_max", |c, v| set(&mut c.channel_max, v.channel_max()), |c| c.channel_max.to_string()),
     key("max_message_size", |c, v| set(&mut c.max_message_size, v.size(1, LARGEST_MESSAGE)), |c| c.max_message_size.to_string()),
-    key("handshake_timeout", |c, v| set(&mut c.handshake_timeout, duration(v.text)), |c| c.handshake_timeout.as_millis().to_string()),
+    key("handshake_timeout", |c, v| set(&mut c.handshake_timeout, optional(v.text, duration).map(|t| t.unwrap_or(CENTURY))), |c| c.handshake_timeout.as_millis().to_string()),
     key("connection_max", |c, v| set(&mut c.max_connections, v.limit()), |c| maybe(&c.max_connections))
         .or(&["ranch_connection_max"]),
     key("consumer_max_per_channel", |c, v| set(&mut c.consumer_max_per_channel, v.limit().map(|n| n.unwrap_or(usize::MAX))), |c| maybe(&Some(c.consumer_max_per_channel).filter(|&n| n < usize::MAX))),
@@ -143,17 +124,19 @@ pub static KEYS: &[Key] = &[
     key("loopback_users.*", |c, v| v.member(&mut c.loopback_users), |c| list(&c.loopback_users))
         .or(&["loopback_users"]),
     key("password_hashing_module", |c, v| set(&mut c.password_hashing, v.text.parse()), |c| c.password_hashing.as_str().into()),
+    key("credential_validator.validation_backend", |c, v| set(&mut c.password_rule.check, v.text.parse()), |c| c.password_rule.check.as_str().into()),
+    key("credential_validator.min_length", |c, v| set(&mut c.password_rule.min_length, integer(v.text, 0..=usize::MAX)), |c| c.password_rule.min_length.to_string()),
+    key("credential_validator.regexp", |c, v| set(&mut c.password_rule.pattern, v.pattern().map(Some)), |c| maybe(&c.password_rule.pattern)),
 
-    key("log.level", |c, v| set(&mut c.log_level, v.text.parse()), |c| c.log_level.as_str().into())
+    key("default_users.*.*", |c, v| c.vhost_defaults.read_user(v), |c| list(c.vhost_defaults.users.keys())),
+    key("default_policies.operator.*.*", |c, v| c.vhost_defaults.read_policy(v), |c| list(c.vhost_defaults.policies.keys())),
+    key("default_limits.vhosts.*.*", |c, v| c.vhost_defaults.read_limits(v), |c| list(c.vhost_defaults.limits.keys())),
+
+    key("log.level", |c, v| set(&mut c.log_level, v.log_level()), |c| c.log_level.as_str().into())
         .or(&["log.console.level", "log.file.level", "log.default.level"]),
     key("log.format", |c, v| set(&mut c.log_format, v.log_format()), |c| c.log_format.as_str().into())
         .or(&["log.console.formatter", "log.file.formatter"]),
 ];
-
-fn set<T>(field: &mut T, value: Result<T, String>) -> Outcome {
-    *field = value?;
-    Ok(())
-}
 
 fn from_file<T>(value: T) -> Sourced<T> {
     Sourced { value, source: Source::File }
@@ -161,7 +144,11 @@ fn from_file<T>(value: T) -> Sourced<T> {
 
 /// As in RabbitMQ, an absolute watermark wins wherever it stands.
 fn relative_watermark(config: &mut Config, value: &mut Value) -> Outcome {
-    let relative = from_file(Watermark::Relative(fraction(value.text)?));
+    let share = factor(value.text)?;
+    if share > 1.0 {
+        value.warning = Some(format!("{share} is more than all of the memory, and is taken as 1"));
+    }
+    let relative = from_file(Watermark::Relative(share.min(1.0)));
     if !matches!(config.memory_watermark.value, Watermark::Absolute(_)) {
         config.memory_watermark = relative;
     }
@@ -182,119 +169,16 @@ fn loopback_address(text: &str) -> Result<SocketAddr, String> {
     Some(address(text)?).filter(|address| address.ip().is_loopback()).ok_or(refusal.into())
 }
 
-impl Value<'_> {
-    fn name(&self) -> Result<String, String> {
-        if self.text.is_empty() { Err("the value is empty".into()) } else { Ok(self.text.into()) }
-    }
-
-    fn path(&self) -> Result<PathBuf, String> {
-        if Path::new(self.text).starts_with("~") {
-            return Err("only a shell expands ~; write the full path".into());
-        }
-        Ok(self.folder.join(self.name()?))
-    }
-
-    fn password(&self) -> Result<Secret, String> {
-        if self.text.starts_with("encrypted:") {
-            return Err("encrypted values are not supported; give the password, or $(VARIABLE) in a .conf file".into());
-        }
-        self.name().map(Secret)
-    }
-
-    fn pattern(&self) -> Result<Pattern, String> {
-        Pattern::new(self.text).map_err(|error| error.to_string())
-    }
-
-    fn size(&self, least: u64, most: u64) -> Result<u64, String> {
-        match size(self.text)? {
-            bytes if bytes < least => Err(format!("{:?} is too small; the least is {least} bytes", self.text)),
-            bytes if bytes > most => Err(format!("{:?} is too large; the most is {most} bytes", self.text)),
-            bytes => Ok(bytes),
-        }
-    }
-
-    fn limit(&self) -> Result<Option<usize>, String> {
-        optional(self.text, |text| integer(text, 0..=u32::MAX as usize))
-    }
-
-    /// In AMQP, 0 asks for as many as a channel number can count.
-    fn channel_max(&self) -> Result<u16, String> {
-        integer(self.text, 0..=u16::MAX).map(|most| if most == 0 { u16::MAX } else { most })
-    }
-
-    fn queue_type(&self) -> Result<QueueType, String> {
-        self.text.to_ascii_lowercase().parse::<QueueType>().map_err(|error| error.to_string())
-    }
-
-    fn log_format(&self) -> Result<LogFormat, String> {
-        one_of(self.text, &[("text", LogFormat::Text), ("plaintext", LogFormat::Text), ("json", LogFormat::Json)])
-    }
-
-    fn listen(&mut self, listeners: &mut BTreeMap<String, SocketAddr>) -> Outcome {
-        let Some(address) = optional(self.text, address)? else {
-            listeners.retain(|label, _| !self.label.is_empty() && label != self.label);
-            return Ok(());
-        };
-        if !self.text.contains(':') {
-            let port = address.port();
-            self.warning = Some(format!("a bare port listens on loopback only; 0.0.0.0:{port} serves other hosts"));
-        }
-        listeners.insert(self.label.into(), address);
-        Ok(())
-    }
-
-    fn port(&self, listener: &mut Option<SocketAddr>) -> Outcome {
-        let ip = listener.unwrap_or(loopback(0)).ip();
-        set(listener, optional(self.text, |text| Ok(SocketAddr::new(ip, integer(text, 0..=u16::MAX)?))))
-    }
-
-    fn ip(&self, listener: &mut Option<SocketAddr>, default_port: u16) -> Outcome {
-        listener.get_or_insert(loopback(default_port)).set_ip(ip(self.text)?);
-        Ok(())
-    }
-
-    /// `KEY.NAME = true` adds NAME, `false` removes it, and `KEY = none` removes all.
-    fn member(&self, names: &mut BTreeSet<String>) -> Outcome {
-        if self.label.is_empty() {
-            one_of(self.text, &[("none", ())])?;
-            names.clear();
-        } else if boolean(self.text)? {
-            names.insert(self.label.into());
-        } else {
-            names.remove(self.label);
-        }
-        Ok(())
-    }
-
-    fn verify(&self, tls: &mut TlsSettings) -> Outcome {
-        set(&mut tls.verify_peer, one_of(self.text, &[("verify_peer", true), ("verify_none", false)]))
-    }
-
-    fn version(&mut self, settings: &mut TlsSettings) -> Outcome {
-        let version = self.text.to_ascii_lowercase();
-        if !tls::offers_version(&version) {
-            one_of(&version, &[("tlsv1.3", ()), ("tlsv1.2", ()), ("tlsv1.1", ()), ("tlsv1", ())])?;
-            self.warning = Some(format!("{version} is obsolete and is not offered"));
-        }
-        settings.versions.insert(version);
-        Ok(())
-    }
-
-    fn cipher(&mut self, settings: &mut TlsSettings) -> Outcome {
-        if !tls::offers_cipher(self.text) {
-            self.warning = Some(format!("{:?} is not among the cipher suites offered", self.text));
-        }
-        settings.ciphers.insert(self.text.into());
-        Ok(())
-    }
-}
-
 fn none() -> String {
     "none".into()
 }
 
 fn maybe(value: &Option<impl Display>) -> String {
     value.as_ref().map_or_else(none, ToString::to_string)
+}
+
+fn hidden<T>(secret: &Option<T>) -> String {
+    maybe(&secret.as_ref().map(|_| "(hidden)"))
 }
 
 fn path(value: &Option<PathBuf>) -> String {

@@ -1,25 +1,35 @@
-//! The broker's settings, from a TOML or rabbitmq.conf file and the command line.
+//! The broker's settings, from files in TOML or rabbitmq.conf syntax, the environment and the command line.
 //!
-//! Either syntax is first reduced to [`Entry`]s of dotted key and text, so one table of keys serves both.
+//! Every source is first reduced to [`Entry`]s of dotted key and text, so one table of keys serves them all.
 
+mod environment;
+mod files;
 mod foreign;
+mod image;
 mod keys;
+mod overlaps;
+mod reader;
 mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod values;
+mod vhost_defaults;
+mod wildcard;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::access::{HashAlgorithm, Pattern};
-use crate::logging::{LogFormat, LogLevel};
+pub use self::environment::Environment;
+pub use self::files::Problem;
+use self::files::{Entry, Files};
+use self::values::loopback;
+pub use self::vhost_defaults::VhostDefaults;
+use crate::access::{HashAlgorithm, PasswordRule, Pattern};
+use crate::logging::{LogFormat, LogLevel, Secret};
 use crate::queue::spec::QueueType;
 use crate::tls::TlsSettings;
-use syntax::{Entry, Syntax};
 
 const AMQP_PORT: u16 = 5672;
 const HTTP_PORT: u16 = 15672;
@@ -55,6 +65,8 @@ pub struct Config {
     pub load_definitions: Option<PathBuf>,
     pub loopback_users: BTreeSet<String>,
     pub password_hashing: HashAlgorithm,
+    pub password_rule: PasswordRule,
+    pub vhost_defaults: VhostDefaults,
 
     pub log_level: LogLevel,
     pub log_format: LogFormat,
@@ -71,6 +83,8 @@ pub struct Listeners {
     pub control_socket: Option<PathBuf>,
     pub control_tcp: Option<SocketAddr>,
     pub control_tls: Option<SocketAddr>,
+    /// The address of a listener for which only a port is given: loopback, except in the container image.
+    pub default_ip: IpAddr,
     pub backlog: u32,
     pub keepalive: bool,
 }
@@ -85,16 +99,6 @@ pub struct FirstBoot {
     pub configure: Pattern,
     pub write: Pattern,
     pub read: Pattern,
-}
-
-/// Text that `Debug` does not show.
-#[derive(Clone, PartialEq)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
-    }
 }
 
 /// A limit, and who set it.
@@ -138,6 +142,7 @@ impl Default for Config {
                 control_socket: None,
                 control_tcp: None,
                 control_tls: None,
+                default_ip: Ipv4Addr::LOCALHOST.into(),
                 backlog: 4096,
                 keepalive: false,
             },
@@ -168,65 +173,93 @@ impl Default for Config {
             load_definitions: None,
             loopback_users: BTreeSet::from(["guest".into()]),
             password_hashing: HashAlgorithm::Sha256,
+            password_rule: PasswordRule::default(),
+            vhost_defaults: VhostDefaults::default(),
             log_level: LogLevel::Info,
             log_format: LogFormat::Text,
         }
     }
 }
 
-fn loopback(port: u16) -> SocketAddr {
-    (Ipv4Addr::LOCALHOST, port).into()
-}
-
-/// Something wrong with a configuration file, fatal or not, and where it is.
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{}{}: {message}", file.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
-pub struct Problem {
-    pub file: PathBuf,
-    pub line: Option<usize>,
-    pub message: String,
+/// The settings, with what was learned in reading them.
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Vec<Problem>,
+    /// The files that were read, in order.
+    pub files: Vec<PathBuf>,
 }
 
 impl Config {
-    /// Reads `file`, as rabbitmq.conf if its name ends in `.conf` and otherwise as TOML. Also returns warnings.
-    pub fn load(file: &Path) -> Result<(Self, Vec<Problem>), Problem> {
-        let text = std::fs::read_to_string(file).map_err(|error| Problem {
-            file: file.into(),
-            line: None,
-            message: format!("cannot read it: {error}"),
-        })?;
-        Self::parse(file, &text)
+    /// Reads each of `paths`, a file or a folder of them, and then the `environment`. A later setting wins.
+    /// With no paths, the files are those that the environment names. A `data_dir` beats all of them.
+    pub fn load(paths: &[PathBuf], data_dir: Option<&Path>, environment: &Environment) -> Result<Loaded, Problem> {
+        let image = environment.image();
+        let mut files = Files::default();
+        let named = if paths.is_empty() { environment.config_paths(&mut files.warnings) } else { paths.into() };
+        for path in &named {
+            files.read(path)?;
+        }
+        let mut entries = files.entries()?;
+        let mut warnings = files.warnings;
+        environment.add_to(&mut entries, &mut warnings, &files.variables_used)?;
+
+        let mut config = Self::default();
+        if let Some(image) = &image {
+            image.set_defaults(&mut config, &mut entries);
+        }
+        let names_data_dir = entries.iter().any(|entry| entry.key == "data_dir");
+        warnings.extend(config.apply(entries)?);
+        match (data_dir, image) {
+            (Some(folder), _) => config.data_dir = folder.into(),
+            (None, Some(image)) if !names_data_dir => config.data_dir = image.data_dir(&mut warnings)?,
+            _ => {}
+        }
+        Ok(Loaded { config, warnings, files: files.paths })
     }
 
-    /// As [`Config::load`], given the text. Relative paths in it start at `file`'s folder.
+    /// The settings and warnings that one file with this `text` gives.
     pub fn parse(file: &Path, text: &str) -> Result<(Self, Vec<Problem>), Problem> {
-        let problem = |line, message| Problem { file: file.into(), line: Some(line), message };
-        let about = |entry: &Entry, message| problem(entry.line, format!("{}: {message}", entry.key.escape_debug()));
-        let mut entries = Syntax::of(file).entries(text).map_err(|(line, message)| problem(line, message))?;
+        let (mut config, mut files) = (Self::default(), Files::default());
+        files.add(file, text)?;
+        let warnings = config.apply(files.entries()?)?;
+        Ok((config, files.warnings.into_iter().chain(warnings).collect()))
+    }
+
+    /// Returns the warnings, in the order of their files and lines.
+    fn apply(&mut self, mut entries: Vec<Entry>) -> Result<Vec<Problem>, Problem> {
+        let mut warnings = overlaps::resolve(&mut entries);
         // Ports go last, so that one that is `none` closes its listener wherever the address stands.
         entries.sort_by_key(|entry| entry.key.ends_with(".port"));
 
-        let mut config = Self::default();
-        if entries.iter().any(|entry| entry.key.starts_with("listeners.tcp")) {
-            config.listeners.amqp.clear();
+        // As in RabbitMQ, these lists replace the default rather than add to it.
+        let is_given = |prefix| entries.iter().any(|entry| entry.key.starts_with(prefix));
+        if is_given("listeners.tcp") {
+            self.listeners.amqp.clear();
         }
-        let folder = file.parent().unwrap_or(Path::new(""));
-        let mut warnings = Vec::new();
-        let mut warned = BTreeSet::new();
+        if is_given("default_user_tags.") {
+            self.first_boot.tags.clear();
+        }
+
         for entry in &entries {
-            let warning = keys::apply(&mut config, entry, folder).map_err(|message| about(entry, message))?;
+            let warning = keys::apply(self, entry).map_err(|message| entry.problem(message))?;
             let is_quoted = entry.value.starts_with('"') && entry.value.ends_with('"');
             let warning = warning.or(is_quoted.then(|| "the double quotes are taken as part of the value".into()));
-            warnings.extend(warning.filter(|_| warned.insert(&entry.key)).map(|message| about(entry, message)));
+            warnings.extend(warning.map(|message| entry.problem(message)));
         }
-        for (key, tls) in [("ssl_options", &config.tls), ("management.ssl", &config.https_tls)] {
-            let demand = entries.iter().find(|entry| entry.key.strip_suffix(".fail_if_no_peer_cert") == Some(key));
-            if let Some(entry) = demand.filter(|_| tls.require_peer && !tls.verify_peer) {
-                warnings.push(about(entry, format!("no certificate is asked for without {key}.verify = verify_peer")));
+        let find = |key: &str| entries.iter().find(|entry| entry.key == key);
+        for (key, tls) in [("ssl_options", &self.tls), ("management.ssl", &self.https_tls)] {
+            if let Some(entry) = find(&format!("{key}.fail_if_no_peer_cert"))
+                && tls.require_peer
+                && !tls.verify_peer
+            {
+                warnings.push(entry.problem(format!("no certificate is asked for without {key}.verify = verify_peer")));
             }
         }
-        warnings.sort_by_key(|warning| warning.line);
-        Ok((config, warnings))
+        if let Some(entry) = find("credential_validator.validation_backend") {
+            self.password_rule.is_complete().map_err(|message| entry.problem(message))?;
+        }
+        warnings.sort_by(|a, b| a.origin.cmp(&b.origin));
+        Ok(warnings)
     }
 
     /// Each key with the value in force, secrets hidden.

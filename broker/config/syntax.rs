@@ -1,21 +1,23 @@
-//! The two file syntaxes, each reduced to a list of keys and values.
+//! The two file syntaxes, each reduced to a list of statements.
 
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-/// One setting as the file gives it.
-#[derive(PartialEq)]
-pub struct Entry {
-    pub line: usize,
-    pub key: String,
-    pub value: String,
+/// What a line of a file says.
+pub enum Statement {
+    Set {
+        key: String,
+        value: String,
+    },
+    /// A file to read at this point. Its name may have wildcards.
+    Include(String),
 }
 
 /// A line number and what is wrong there. It never quotes the line, which may hold a password.
 type SyntaxError = (usize, String);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
     Toml,
     RabbitmqConf,
@@ -27,17 +29,17 @@ impl Syntax {
         if is_conf { Self::RabbitmqConf } else { Self::Toml }
     }
 
-    /// The entries of `text`, in the order of their lines.
-    pub fn entries(self, text: &str) -> Result<Vec<Entry>, SyntaxError> {
+    /// The statements of `text` with their line numbers, in order.
+    pub fn statements(self, text: &str) -> Result<Vec<(usize, Statement)>, SyntaxError> {
         let text = text.trim_start_matches('\u{feff}');
         match self {
-            Self::Toml => toml_entries(text),
-            Self::RabbitmqConf => conf_entries(text),
+            Self::Toml => toml_statements(text),
+            Self::RabbitmqConf => conf_statements(text),
         }
     }
 }
 
-fn toml_entries(text: &str) -> Result<Vec<Entry>, SyntaxError> {
+fn toml_statements(text: &str) -> Result<Vec<(usize, Statement)>, SyntaxError> {
     let line_starts: Vec<usize> = text.match_indices('\n').map(|(at, _)| at + 1).collect();
     let line_at = |offset: usize| 1 + line_starts.partition_point(|&start| start <= offset);
     let root = DeTable::parse(text).map_err(|error| {
@@ -45,7 +47,7 @@ fn toml_entries(text: &str) -> Result<Vec<Entry>, SyntaxError> {
         (line, format!("{} (a file is read as TOML unless its name ends in .conf)", error.message()))
     })?;
 
-    let mut entries = Vec::new();
+    let mut statements = Vec::new();
     let mut pending: Vec<_> = root.get_ref().iter().map(|(key, value)| (key.get_ref().to_string(), value)).collect();
     while let Some((key, value)) = pending.pop() {
         let line = line_at(value.span().start);
@@ -67,55 +69,59 @@ fn toml_entries(text: &str) -> Result<Vec<Entry>, SyntaxError> {
             DeValue::Boolean(flag) => flag.to_string(),
             DeValue::Datetime(moment) => moment.to_string(),
         };
-        entries.push(Entry { line, key, value });
+        statements.push((line, Statement::Set { key, value }));
     }
-    entries.sort_by_key(|entry| entry.line);
-    Ok(entries)
+    statements.sort_by_key(|&(line, _)| line);
+    Ok(statements)
 }
 
-fn conf_entries(text: &str) -> Result<Vec<Entry>, SyntaxError> {
-    let mut entries = Vec::new();
-    for (content, line) in text.lines().map(str::trim).zip(1..) {
+fn conf_statements(text: &str) -> Result<Vec<(usize, Statement)>, SyntaxError> {
+    let mut statements = Vec::new();
+    let mut lines = text.lines().zip(1..);
+    while let Some((whole_line, line)) = lines.next() {
+        let content = whole_line.trim();
         if content.contains('\r') {
             return Err((line, "a carriage return without a line feed; save the file with LF or CRLF".into()));
         }
-        if content.is_empty() || content.starts_with('#') {
-            continue;
+        let words: Vec<_> = before_comment(content).split_whitespace().collect();
+        match words[..] {
+            [] => continue,
+            ["include", files] if !files.starts_with('=') => {
+                statements.push((line, Statement::Include(files.into())));
+                continue;
+            }
+            _ => {}
         }
-        let (key, rest) = content
+        let (key, rest) = whole_line
             .split_once('=')
-            .map(|(key, rest)| (key.trim_end(), rest.trim_start()))
+            .map(|(key, rest)| (key.trim(), rest.trim_start()))
             .filter(|(key, _)| !key.is_empty() && !key.contains(char::is_whitespace))
             .ok_or((line, "expected `key = value`".to_owned()))?;
-        let value = conf_value(rest).map_err(|message| (line, format!("{}: {message}", key.escape_debug())))?;
-        entries.push(Entry { line, key: key.into(), value });
+        let value = conf_value(rest, lines.by_ref().map(|(text, _)| text))
+            .map_err(|message| (line, format!("{}: {message}", key.escape_debug())))?;
+        statements.push((line, Statement::Set { key: key.replace(r"\.", "."), value }));
     }
-    Ok(entries)
+    Ok(statements)
 }
 
-/// Single quotes protect `#`, which otherwise starts a comment.
-fn conf_value(text: &str) -> Result<String, String> {
-    let before_comment = |text: &str| text.split('#').next().unwrap_or_default().trim().to_owned();
-    let value = match text.strip_prefix('\'') {
-        Some(quoted) => match quoted.split_once('\'') {
-            Some((value, rest)) if before_comment(rest).is_empty() => value.to_owned(),
-            Some(_) => return Err("there is text after the closing quote".into()),
-            None => return Err("the quote is not closed".into()),
-        },
-        None => Some(before_comment(text)).filter(|value| !value.is_empty()).ok_or("the value is missing")?,
+/// Single quotes protect `#`, which otherwise starts a comment, and let a value go on over the `next_lines`.
+fn conf_value<'a>(text: &'a str, next_lines: impl Iterator<Item = &'a str>) -> Result<String, &'static str> {
+    let Some(quoted) = text.strip_prefix('\'') else {
+        let value = before_comment(text);
+        return if value.is_empty() { Err("the value is missing") } else { Ok(value.into()) };
     };
-    with_environment(&value)
+    let mut value = String::new();
+    for line in std::iter::once(quoted).chain(next_lines) {
+        match line.split_once('\'') {
+            Some((end, rest)) if before_comment(rest).is_empty() => return Ok(value + end),
+            Some(_) if value.is_empty() => return Err("there is text after the closing quote"),
+            Some(_) => break,
+            None => value.extend([line, "\n"]),
+        }
+    }
+    Err("the quote is not closed")
 }
 
-/// Replaces each `$(NAME)` with that environment variable, as RabbitMQ does.
-fn with_environment(mut text: &str) -> Result<String, String> {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("$(")
-        && let Some((name, after)) = rest.split_once(')')
-    {
-        let value = std::env::var(name).map_err(|_| format!("the environment variable {name:?} is not set"))?;
-        expanded.extend([before, &value]);
-        text = after;
-    }
-    Ok(expanded + text)
+fn before_comment(text: &str) -> &str {
+    text.split('#').next().unwrap_or_default().trim()
 }

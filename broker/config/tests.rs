@@ -21,7 +21,7 @@ fn the_vm_sample_loads_with_one_warning_for_each_foreign_key() {
     assert_eq!(config.consumer_timeout, Some(Duration::from_secs(7200)));
     assert_eq!(config.memory_watermark, Sourced { value: Watermark::Relative(0.55), source: Source::File });
     assert_eq!(config.disk_free_limit.value, DiskLimit::Absolute(1_000_000_000));
-    let lines: Vec<_> = warnings.iter().filter_map(|warning| warning.line).collect();
+    let lines: Vec<_> = warnings.iter().filter_map(|warning| warning.origin.line).collect();
     assert_eq!(lines, [4, 5, 14, 15, 28, 30, 33, 34, 35]);
 }
 
@@ -133,6 +133,78 @@ fn double_quotes_in_a_conf_value_are_kept_with_a_warning() {
 #[test]
 fn a_conf_value_can_come_from_the_environment() {
     assert_eq!(conf("cluster_name = a-$(CARGO_PKG_NAME)-b").0.cluster_name, "a-leveret-b");
+}
+
+#[test]
+fn a_conf_value_can_come_from_another_setting_or_span_lines() {
+    assert_eq!(conf("cluster_name = $(default_user)-1\ndefault_user = app").0.cluster_name, "app-1");
+    assert_eq!(conf("cluster_name = 'a #\r\nb' # c\nheartbeat = 1").0.cluster_name, "a #\nb");
+    assert!(refusal("a.conf", "cluster_name = $(cluster_name)").contains("in a loop"));
+}
+
+#[test]
+fn the_last_line_with_a_key_is_the_only_one_that_counts() {
+    let (config, _) = conf("ssl_options.versions.1 = tlsv1.2\nssl_options.versions.1 = tlsv1.3");
+    assert_eq!(Vec::from_iter(config.tls.versions), ["tlsv1.3"]);
+}
+
+#[test]
+fn the_log_follows_the_output_that_it_stands_for() {
+    for (text, level) in [
+        ("log.console.level = info\nlog.file.level = none", LogLevel::Info),
+        ("log.console = true\nlog.file.level = none", LogLevel::Info),
+        ("log.console = false\nlog.console.level = none\nlog.file.level = debug", LogLevel::Debug),
+        ("log.file.level = error\nlog.default.level = debug", LogLevel::Error),
+        ("log.file = false\nlog.file.level = error\nlog.default.level = debug", LogLevel::Debug),
+        ("log.level = warning\nlog.console.level = debug", LogLevel::Warning),
+    ] {
+        assert_eq!(conf(text).0.log_level, level, "{text}");
+    }
+    assert_eq!(conf("log.console.formatter = json\nlog.file.formatter = plaintext").0.log_format, LogFormat::Json);
+}
+
+#[test]
+fn the_old_listener_keys_describe_https_once_ssl_is_on() {
+    let lines = ["port = 1", "ssl = true", "ssl_opts.certfile = a.pem", "ssl_opts.depth = 2"];
+    let (config, _) = conf(&lines.map(|line| format!("management.listener.{line}")).join("\n"));
+    assert_eq!((config.listeners.http, config.listeners.https), (None, Some(loopback(1))));
+    assert_eq!(config.https_tls.certificate, Some("/etc/a.pem".into()));
+}
+
+#[test]
+fn in_the_image_a_listener_with_no_address_is_on_every_interface() {
+    let listeners = |text: &str| {
+        let (mut config, mut files) = (Config::default(), Files::default());
+        files.add(Path::new("a.conf"), text).unwrap();
+        let mut entries = files.entries().unwrap();
+        image::Image { root: "/".into(), mnesia_base: None }.set_defaults(&mut config, &mut entries);
+        config.apply(entries).unwrap();
+        let Listeners { amqp, http, https, .. } = config.listeners;
+        amqp.into_values().chain(http).chain(https).map(|address| address.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(listeners(""), ["0.0.0.0:5672", "0.0.0.0:15672"]);
+    assert_eq!(listeners("listeners.tcp.1 = 1\nmanagement.tcp.ip = ::1"), ["0.0.0.0:1", "[::1]:15672"]);
+    assert_eq!(listeners("management.ssl.port = 2"), ["0.0.0.0:5672", "127.0.0.1:15672", "0.0.0.0:2"]);
+}
+
+#[test]
+fn unusual_lines_that_rabbitmq_takes_load() {
+    for (line, key, shown) in [
+        ("consumer_timeout = 130000000000", "consumer_timeout", "130000000000"),
+        ("consumer_timeout = 99999999999999999999999", "consumer_timeout", "3162240000000"),
+        ("handshake_timeout = infinity", "handshake_timeout", "3162240000000"),
+        ("frame_max = 0", "frame_max", "134217728"),
+        ("connection_max = 9000000000", "connection_max", "9000000000"),
+        ("vm_memory_high_watermark.relative = 1.5", "vm_memory_high_watermark.relative", "1"),
+        ("default_queue_type = rabbit_quorum_queue", "default_queue_type", "quorum"),
+        ("log.file.level = '<=notice'", "log.level", "info"),
+        (r"loopback_users.jo\.doe = true", "loopback_users.*", "guest, jo.doe"),
+        (r"default_users.jo\.doe.tags = a,b", "default_users.*.*", "jo.doe"),
+        ("default_policies.operator.p.classic_queues.ha_params = a,b", "default_policies.operator.*.*", "p"),
+        ("definitions.import_backend = local", "load_definitions", "none"),
+    ] {
+        assert!(conf(line).0.describe().contains(&(key, shown.into())), "{line}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! An error says what was given and what would do.
 
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use bytesize::ByteSize;
 /// Bytes. As in RabbitMQ, `MB` is a power of 1000, while `MiB` and a bare `M` are powers of 1024.
 pub fn size(text: &str) -> Result<u64, String> {
     let mut spelled = text.trim().to_ascii_lowercase();
-    if spelled.ends_with(['k', 'm', 'g', 't']) {
+    if spelled.ends_with(['k', 'm', 'g', 't', 'p']) {
         spelled.push('i');
     }
     let has_unit = spelled.ends_with(char::is_alphabetic);
@@ -52,14 +52,16 @@ pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     })
 }
 
-/// A bare number of milliseconds, or a number and a unit. Never zero, and at most a year.
+/// The longest time that is kept. It stands for "never", and adding it to a clock cannot overflow.
+pub const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+/// A bare number of milliseconds, or a number and a unit. Never zero, and cut down to a [`CENTURY`].
 pub fn duration(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(366 * 86_400);
+    let millis = text.parse().ok().map(|millis: u128| Duration::from_millis(millis.try_into().unwrap_or(u64::MAX)));
     // To humantime a capital M is a month.
-    let with_unit = || humantime::parse_duration(&text.to_lowercase()).ok();
-    let value = text.parse().map(Duration::from_millis).ok().or_else(with_unit);
-    value.filter(|value| !value.is_zero() && *value <= YEAR).ok_or_else(|| {
-        format!("{text:?} is not a time from 1ms to a year; write milliseconds, or a number and a unit such as 30m")
+    let value = millis.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    value.filter(|value| !value.is_zero()).map(|value| value.min(CENTURY)).ok_or_else(|| {
+        format!("{text:?} is not a time of 1ms or more; write milliseconds, or a number and a unit such as 30m")
     })
 }
 
@@ -72,10 +74,14 @@ pub fn optional<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, String>) ->
 /// `HOST:PORT`, or a bare port on loopback. An IPv6 address may go without brackets, as in `:::5672`.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let resolve = || match text.rsplit_once(':') {
-        None => Some(super::loopback(text.parse().ok()?)),
+        None => Some(loopback(text.parse().ok()?)),
         Some((host, port)) => (host.trim_matches(['[', ']']), port.parse().ok()?).to_socket_addrs().ok()?.min(),
     };
     resolve().ok_or_else(|| format!("{text:?} is not an address; write a port, or HOST:PORT such as 0.0.0.0:5672"))
+}
+
+pub fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
 }
 
 pub fn ip(text: &str) -> Result<IpAddr, String> {

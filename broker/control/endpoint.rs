@@ -74,9 +74,14 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// This broker's name where RabbitMQ's tools expect an Erlang node's: `rabbit@HOST`.
+/// This broker's name where RabbitMQ's tools expect an Erlang node's: `rabbit@HOST`, or what RABBITMQ_NODENAME says.
 pub fn node_name() -> String {
-    format!("{NODE}@{}", short(&host_name()))
+    let name = given_node_name().unwrap_or_else(|| NODE.into());
+    if name.contains('@') { name } else { format!("{name}@{}", short(&host_name())) }
+}
+
+fn given_node_name() -> Option<String> {
+    std::env::var("RABBITMQ_NODENAME").ok().filter(|name| !name.is_empty())
 }
 
 fn host_name() -> String {
@@ -90,6 +95,9 @@ fn short(host: &str) -> &str {
 /// Whether `text` is the Erlang name of this host's node. Another host's is an error, so that a command meant for
 /// that host never acts on this one.
 fn is_local_node(text: &str, this_host: &str) -> Result<bool, EndpointError> {
+    if given_node_name().is_some_and(|given| text == given || text == node_name()) {
+        return Ok(true);
+    }
     match text.split_once('@') {
         Some((NODE, host)) => {
             let names = [this_host, short(this_host), "localhost"];

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixSocket, UnixStream};
 use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use crate::amqp::Transport;
 use crate::node::clients::Ends;
+use crate::tls::Acceptor;
 
 /// After a failed accept, which is most often a lack of descriptors that trying again at once would not cure.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -47,7 +47,7 @@ pub struct Port {
 /// How one port admits its connections.
 #[derive(Clone)]
 pub struct Admission {
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Arc<Acceptor>>,
     pub handshake_timeout: Duration,
     /// One permit for each descriptor that these connections may take.
     pub slots: Arc<Semaphore>,

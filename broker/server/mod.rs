@@ -1,7 +1,9 @@
 //! The broker's life: checking what it was given, recovering, opening its listeners, and stopping cleanly.
 
+mod certificates;
 mod descriptors;
 mod listen;
+mod systemd;
 mod web;
 
 use std::io;
@@ -10,12 +12,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
-use tracing::{info, warn};
+use tracing::info;
 
 use self::descriptors::Slots;
 use self::listen::{Admission, ListenError, Port, PrivateSocket, Protocol, accept_tcp};
@@ -28,7 +29,7 @@ use crate::node::clients::Ends;
 use crate::node::{Background, Node};
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION};
 use crate::store::OpenError;
-use crate::tls::TlsError;
+use crate::tls::{Acceptor, TlsError};
 use crate::{amqp, http};
 
 /// How long a stop waits for operators' calls to be answered.
@@ -70,11 +71,13 @@ struct Wanted {
     /// The flag or key that moves it.
     how: &'static str,
     address: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Acceptor>>,
 }
 
 /// A configuration, and the files that it names, read and found good.
 pub struct Server {
+    runtime: Runtime,
+    hangups: Signal,
     config: Config,
     config_file: Option<PathBuf>,
     ports: Vec<Wanted>,
@@ -85,6 +88,9 @@ impl Server {
     /// Changes nothing and listens on nothing.
     pub fn prepare(config: Config, config_file: Option<PathBuf>) -> Result<Self, Error> {
         use Speaks::{Amqp, Control, Http};
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        // SIGHUP is caught before anything that can take long, because by default it ends a process.
+        let hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
         let (at, tls) = (&config.listeners, &config.tls);
         let kinds: [(_, _, _, Vec<_>, _); 6] = [
             (Control, "control", "--control", at.control_tcp.iter().collect(), None),
@@ -97,21 +103,22 @@ impl Server {
         let mut ports = Vec::new();
         for (speaks, protocol, how, addresses, tls) in kinds {
             for &address in addresses {
-                let tls = tls.map(|(settings, alpn)| settings.acceptor(alpn)).transpose()?;
+                let tls = tls.map(|(settings, alpn)| Acceptor::new(settings, alpn).map(Arc::new)).transpose()?;
                 ports.push(Wanted { speaks, protocol, how, address, tls });
             }
         }
         let definitions =
             config.load_definitions.as_deref().map(definitions::read_files).transpose()?.unwrap_or_default();
-        Ok(Self { config, config_file, ports, definitions })
+        Ok(Self { runtime, hangups, config, config_file, ports, definitions })
     }
 
     /// Serves until SIGTERM, SIGINT or `ctl stop`.
     pub fn run(self) -> Result<(), Error> {
-        let Self { config, config_file, ports, definitions } = self;
+        let Self { runtime, hangups, config, config_file, ports, definitions } = self;
         let slots = Slots::claim();
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let context = runtime.enter();
+        let acceptors = ports.iter().filter_map(|wanted| Some((wanted.address, wanted.tls.clone()?)));
+        runtime.spawn(certificates::keep_current(acceptors.collect(), hangups));
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
         let reserve =
@@ -151,7 +158,7 @@ impl Server {
                 cause = admin.node().store().volume.failed() => Err(Error::StoreFailed(cause)),
             };
             admin.advance_to(Phase::Stopping);
-            tell_systemd(NotifyState::Stopping);
+            systemd::notify("STOPPING=1");
             closing.send_replace(());
             _ = tokio::join!(admin.node().close_clients(), tokio::time::timeout(LAST_CALLS, closing.closed()));
             outcome
@@ -201,15 +208,8 @@ fn listen(
     admin.advance_to(Phase::Ready);
     let places: Vec<_> = admin.setup().listeners.iter().map(Listener::to_string).collect();
     info!("{PRODUCT_NAME} {PRODUCT_VERSION} is ready, with its data in {}: {}", data_dir.display(), places.join(", "));
-    tell_systemd(NotifyState::Ready);
+    systemd::notify("READY=1");
     Ok(listeners)
-}
-
-/// Does nothing unless systemd started the broker.
-fn tell_systemd(state: NotifyState) {
-    if let Err(error) = sd_notify::notify(&[state]) {
-        warn!("cannot notify systemd: {error}");
-    }
 }
 
 impl Protocol for Arc<Node> {

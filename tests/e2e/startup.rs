@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -108,16 +109,20 @@ fn with_no_socket_named_ctl_finds_the_broker_from_any_folder() {
 
 #[test]
 fn systemd_is_told_once_clients_can_connect() {
-    let (home, port) = (tempfile::tempdir().unwrap(), free_port());
-    let path = home.path().join("notify");
-    let systemd = UnixDatagram::bind(&path).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
-    let mut command = command(home.path(), &format!("--amqp {port}"));
-    let mut broker = command.env("NOTIFY_SOCKET", path).stderr(Stdio::null()).spawn().unwrap();
-    let mut said = [0; 8];
-    let outcome = systemd.recv(&mut said).and_then(|_| TcpStream::connect(("127.0.0.1", port)));
-    broker.kill().and_then(|()| broker.wait()).and(outcome).unwrap();
-    assert_eq!(&said, b"READY=1\n");
+    let home = tempfile::tempdir().unwrap();
+    let path = home.path().join("notify").display().to_string();
+    let sockets =
+        [(path.clone(), SocketAddr::from_pathname(&path)), (format!("@{path}"), SocketAddr::from_abstract_name(&path))];
+    for (name, address) in sockets {
+        let (systemd, port) = (UnixDatagram::bind_addr(&address.unwrap()).unwrap(), free_port());
+        systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut command = command(home.path(), &format!("--amqp {port}"));
+        let mut broker = command.env("NOTIFY_SOCKET", name).stderr(Stdio::null()).spawn().unwrap();
+        let mut said = [0; 8];
+        let outcome = systemd.recv(&mut said).and_then(|_| TcpStream::connect(("127.0.0.1", port)));
+        broker.kill().and_then(|()| broker.wait()).and(outcome).unwrap();
+        assert_eq!(&said, b"READY=1\n");
+    }
 }
 
 #[test]

@@ -1,20 +1,26 @@
-//! The server side of TLS, from the `ssl_options` settings.
+//! TLS: the settings of a listener, the files that they name, and keeping up with those files as they are renewed.
+
+mod acceptor;
+mod certificate;
+mod pem;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
-use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, CipherSuite, RootCertStore, ServerConfig, SupportedProtocolVersion, version};
+
+pub use self::acceptor::Acceptor;
+use self::certificate::Certificate;
+use crate::logging::Secret;
 
 static VERSIONS: [(&str, &SupportedProtocolVersion); 2] = [("tlsv1.3", &version::TLS13), ("tlsv1.2", &version::TLS12)];
 
-/// By OpenSSL's names, which rabbitmq.conf uses.
+/// By OpenSSL's names. rabbitmq.conf may use those, or the standard ones, which are also rustls's.
 const CIPHERS: [(&str, CipherSuite); 9] = [
     ("TLS_AES_256_GCM_SHA384", CipherSuite::TLS13_AES_256_GCM_SHA384),
     ("TLS_AES_128_GCM_SHA256", CipherSuite::TLS13_AES_128_GCM_SHA256),
@@ -37,7 +43,11 @@ pub fn offers_version(name: &str) -> bool {
 }
 
 pub fn offers_cipher(name: &str) -> bool {
-    CIPHERS.iter().any(|&(known, _)| known == name)
+    cipher(name).is_some()
+}
+
+fn cipher(name: &str) -> Option<CipherSuite> {
+    CIPHERS.iter().find(|&&(known, suite)| known == name || suite.as_str() == Some(name)).map(|&(_, suite)| suite)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +55,8 @@ pub struct TlsSettings {
     pub certificate: Option<PathBuf>,
     /// `None` means that the key is in the certificate's file.
     pub key: Option<PathBuf>,
+    /// For a key that is encrypted.
+    pub password: Option<Secret>,
     pub authorities: Option<PathBuf>,
     pub verify_peer: bool,
     /// With `verify_peer`: refuse a client that shows no certificate.
@@ -59,6 +71,7 @@ impl Default for TlsSettings {
         Self {
             certificate: None,
             key: None,
+            password: None,
             authorities: None,
             verify_peer: false,
             require_peer: true,
@@ -74,8 +87,10 @@ pub enum TlsError {
     NoCertificate,
     #[error("verify_peer needs the authorities that sign clients' certificates; set cacertfile")]
     NoAuthorities,
-    #[error("cannot read {what} in PEM form from {}: {source}", file.display())]
-    Unreadable { what: &'static str, file: PathBuf, source: pem::Error },
+    #[error("cannot read {what} in PEM form from {}: {cause}", file.display())]
+    Unreadable { what: &'static str, file: PathBuf, cause: String },
+    #[error("the key in {} is not that of the certificate in {}", key.display(), certificate.display())]
+    WrongKey { key: PathBuf, certificate: PathBuf },
     #[error("cannot check clients against cacertfile: {0}")]
     Verifier(#[from] VerifierBuilderError),
     #[error("the TLS certificate, key, versions and ciphers do not work together: {0}")]
@@ -84,22 +99,38 @@ pub enum TlsError {
 
 impl TlsSettings {
     /// Reads the files. `protocols` are the names offered by ALPN, if any.
-    pub fn acceptor(&self, protocols: &[&str]) -> Result<TlsAcceptor, TlsError> {
-        let certificate = self.certificate.as_deref().ok_or(TlsError::NoCertificate)?;
-        let chain = certificates(certificate)?;
-        let key = self.key.as_deref().unwrap_or(certificate);
-        let key = read(key, "an unencrypted private key", PrivateKeyDer::from_pem_slice)?;
-
+    fn server_config(&self, protocols: &[&str]) -> Result<ServerConfig, TlsError> {
         let mut provider = provider();
-        let suites = chosen(&CIPHERS, &self.ciphers);
-        provider.cipher_suites.retain(|suite| suites.contains(&suite.suite()));
+        if !self.ciphers.is_empty() {
+            provider.cipher_suites.retain(|suite| self.ciphers.iter().any(|name| cipher(name) == Some(suite.suite())));
+        }
         let provider = Arc::new(provider);
+        let versions = VERSIONS.iter().filter(|(name, _)| self.versions.is_empty() || self.versions.contains(*name));
+        let identity = SingleCertAndKey::from(self.identity(&provider)?);
         let mut config = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&chosen(&VERSIONS, &self.versions))?
+            .with_protocol_versions(&versions.map(|&(_, version)| version).collect::<Vec<_>>())?
             .with_client_cert_verifier(self.client_verifier(provider)?)
-            .with_single_cert(chain, key)?;
+            .with_cert_resolver(Arc::new(identity));
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-        Ok(Arc::new(config).into())
+        Ok(config)
+    }
+
+    /// The key, and the certificate with the intermediates that either file has for it.
+    fn identity(&self, provider: &CryptoProvider) -> Result<CertifiedKey, TlsError> {
+        let certificate_file = self.certificate.as_deref().ok_or(TlsError::NoCertificate)?;
+        let key_file = self.key.as_deref().unwrap_or(certificate_file);
+        let mut chain = pem::certificates(certificate_file)?;
+        let key = provider.key_provider.load_private_key(pem::private_key(key_file, self.password.as_ref())?)?;
+        // rustls has this check too, but it refuses an X.509 version 1 certificate, which clients may well accept.
+        if key.public_key().is_some_and(|public| !chain[0].certifies(&public)) {
+            return Err(TlsError::WrongKey { key: key_file.into(), certificate: certificate_file.into() });
+        }
+        let mut spare = self.authorities.as_deref().map(pem::certificates).transpose()?.unwrap_or_default();
+        spare.retain(|one| !one.has_issued(one) && chain.iter().all(|sent| sent.der != one.der));
+        while let Some(index) = spare.iter().position(|one| chain.iter().any(|sent| one.has_issued(sent))) {
+            chain.push(spare.remove(index));
+        }
+        Ok(CertifiedKey::new(chain.into_iter().map(|one: Certificate| one.der).collect(), key))
     }
 
     fn client_verifier(&self, provider: Arc<CryptoProvider>) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
@@ -107,28 +138,10 @@ impl TlsSettings {
             return Ok(WebPkiClientVerifier::no_client_auth());
         }
         let mut roots = RootCertStore::empty();
-        for authority in certificates(self.authorities.as_deref().ok_or(TlsError::NoAuthorities)?)? {
-            roots.add(authority)?;
+        for authority in pem::certificates(self.authorities.as_deref().ok_or(TlsError::NoAuthorities)?)? {
+            roots.add(authority.der)?;
         }
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
         Ok(if self.require_peer { verifier } else { verifier.allow_unauthenticated() }.build()?)
     }
-}
-
-fn chosen<T: Copy>(all: &[(&str, T)], names: &BTreeSet<String>) -> Vec<T> {
-    all.iter().filter(|(name, _)| names.is_empty() || names.contains(*name)).map(|&(_, item)| item).collect()
-}
-
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    read(file, "a certificate", |text| {
-        let found: Vec<_> = CertificateDer::pem_slice_iter(text).collect::<Result<_, _>>()?;
-        if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) }
-    })
-}
-
-fn read<T>(file: &Path, what: &'static str, parse: fn(&[u8]) -> Result<T, pem::Error>) -> Result<T, TlsError> {
-    // A byte-order mark would hide the file's first item from the parser.
-    let parse = |text: Vec<u8>| parse(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
-    let parsed = std::fs::read(file).map_err(pem::Error::Io).and_then(parse);
-    parsed.map_err(|source| TlsError::Unreadable { what, file: file.into(), source })
 }
