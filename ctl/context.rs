@@ -13,12 +13,13 @@ pub struct Context {
     pub client: Client,
     pub out: Output,
     pub vhost: String,
+    pub names_vhost: bool,
 }
 
 impl Context {
     pub async fn connect(options: &Options) -> Result<Self> {
         let client = Dialer::new(options)?.connect().await?;
-        Ok(Self { client, out: Output::new(options), vhost: options.vhost.clone() })
+        Ok(Self { client, out: Output::new(options), vhost: options.vhost.clone(), names_vhost: options.names_vhost })
     }
 
     pub fn scope(&self) -> Scope {

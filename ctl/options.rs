@@ -15,6 +15,10 @@ pub struct Options {
     #[arg(short = 'p', long, global = true, default_value = "/")]
     pub vhost: String,
 
+    /// Whether the vhost was named, rather than left at its default.
+    #[arg(skip)]
+    pub names_vhost: bool,
+
     /// Give up after this many seconds
     #[arg(short, long, global = true, value_name = "SECONDS", value_parser = timeout, allow_negative_numbers = true)]
     pub timeout: Option<Duration>,

@@ -19,7 +19,7 @@ macro_rules! words {
 words! {
     Queue = ["a", "b", "c", "a", "b", "", "amq.rabbitmq.reply-to", "leveret.undeliverable"];
     Exchange = ["", "", "x", "y", "amq.fanout", "amq.topic", "amq.headers"];
-    Kind = ["direct", "fanout", "topic", "headers", "x-delayed-message", "x-consistent-hash"];
+    Kind = ["direct", "fanout", "topic", "headers", "x-delayed-message", "x-consistent-hash", "x-local-random"];
     Key = ["a", "b", "c", "", "1", "4294967295", "a.b", "#", "*.b", "#.#.a"];
     Tag = ["", "s", "t"];
     Millis = ["0", "1", "50", "5000", "315360000000", "99999999999999999999", "-1"];

@@ -7,9 +7,11 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 
 use super::Admin;
+use super::policy_warnings::passing_over;
+use crate::policy::PassedOver;
 use crate::queue::Queue;
 use crate::queue::settings::{DeadLetter, Overflow, QueueSettings};
-use crate::routing::{Destination, ExchangeKind, Message, Origin, Router, Scratch};
+use crate::routing::{Destination, ExchangeKind, Message, Origin, Router, Scratch, Snapshot};
 use crate::vhost::{UNDELIVERABLE, VHost};
 use crate::wire::Properties;
 
@@ -36,14 +38,18 @@ struct Survey<'r> {
 impl Admin {
     /// Sorted.
     pub fn check_topology(&self, vhost: &VHost) -> Vec<Finding> {
-        let topology = vhost.topology();
-        let router = &topology.router;
+        let router = &copy_of_router(vhost);
         let (unattended, findings, scratch) = Default::default();
         let mut survey = Survey { router, fruitful: fruitful_exchanges(router), unattended, findings, scratch };
         survey.alternates();
         for queue in router.queues() {
             survey.transient_sources(queue);
-            let settings = topology.settings_of(&queue.spec);
+            let applied = vhost.topology().policies_of(&queue.spec);
+            for PassedOver { policy, key } in &applied.passed_over {
+                let (kind, why) = (policy.kind.as_str(), passing_over(key, queue.name()));
+                survey.report(queue.name(), format!("{kind} '{}' matches it but is passed over: {why}", policy.name));
+            }
+            let settings = applied.settings(&queue.spec);
             if let Some(dead_letter) = &settings.dead_letter {
                 survey.dead_letters(queue, dead_letter, dies_unattended(&settings));
             }
@@ -51,6 +57,21 @@ impl Admin {
         survey.rings();
         survey.findings.into_iter().collect()
     }
+}
+
+/// The check routes many messages, which takes too long to do under the vhost's lock.
+fn copy_of_router(vhost: &VHost) -> Router<Arc<Queue>> {
+    let Snapshot { queues, exchanges, bindings } = vhost.topology().router.snapshot();
+    let mut router = Router::new(&*vhost.name);
+    queues.iter().for_each(|queue| router.add_queue(queue.name(), queue.clone()));
+    // The real router took all of these. Only the default exchange is refused, and a new router has it already.
+    for (spec, alternate) in exchanges {
+        let name = spec.name.clone();
+        _ = router.declare_exchange(spec);
+        router.set_policy_alternate(&name, alternate.as_deref());
+    }
+    bindings.into_iter().for_each(|binding| _ = router.bind(Arc::unwrap_or_clone(binding)));
+    router
 }
 
 fn dies_unattended(settings: &QueueSettings) -> bool {
@@ -127,7 +148,7 @@ impl<'r> Survey<'r> {
                 Message { routing_key: key.as_bytes(), properties: &Properties::EMPTY, origin: Origin::Broker };
             let Ok(routed) = self.router.route(exchange.as_bytes(), message, &mut self.scratch) else { continue };
             for target in routed.queues().filter(|_| dies_unattended) {
-                let target = self.router.queue(target.name()).expect("only a delay leads to a holder");
+                let target = self.router.queue(target.name()).expect("the copy has no holders");
                 self.unattended.add_edge(name, target.name(), ());
             }
             // A route that is not cacheable depends on more than the key.

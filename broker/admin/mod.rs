@@ -19,6 +19,7 @@ mod node;
 mod parameters;
 mod permissions;
 mod policies;
+mod policy_warnings;
 mod rows;
 mod stored;
 mod subscription;
@@ -44,6 +45,7 @@ pub use self::limits::Limits;
 pub use self::messages::{Message, Outgoing, Published};
 pub use self::moving::{MoveOrder, MoveProgress, Moving};
 pub use self::node::{Listener, Phase, Place, Setup, Status};
+pub use self::policies::PolicySet;
 pub use self::rows::{
     ChannelRow, ClientState, ConnectionRow, ConsumerRow, ExchangeRow, InVhost, QueueRow, Scope, Totals, VhostRow,
 };
@@ -70,7 +72,7 @@ pub struct Admin {
 struct Shared {
     setup: Setup,
     phase: watch::Sender<Phase>,
-    /// Held across each change to users, permissions or vhosts, so that memory and journal see one order.
+    /// Held across each change to users, permissions, vhosts or policies, so that memory and journal see one order.
     changing: Arc<tokio::sync::Mutex<()>>,
     global_parameters: Mutex<BTreeMap<String, serde_json::Value>>,
     scan_steps: Arc<Semaphore>,

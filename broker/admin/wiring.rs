@@ -1,9 +1,11 @@
 //! A vhost as a graph: every way in which a message can pass from one exchange or queue to another.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::Admin;
 use crate::routing::Destination::{self, Exchange, Queue};
+use crate::routing::{Binding, Snapshot};
 use crate::vhost::{UNDELIVERABLE, VHost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,21 +28,19 @@ pub struct Wire {
 impl Admin {
     /// Sorted. The default exchange is left out: dead letters that pass through it are wired to their queue.
     pub(super) fn wiring(&self, vhost: &VHost) -> Vec<Wire> {
+        let Snapshot { queues, exchanges, bindings } = vhost.topology().router.snapshot();
         let mut wires = Vec::new();
-        let queues: Vec<_> = {
-            let router = &vhost.topology().router;
-            wires.extend(router.bindings().map(|binding| Wire {
-                kind: WireKind::Binding,
-                from: Exchange(binding.source.clone()),
-                to: binding.destination.clone(),
-                key: binding.key.clone(),
-            }));
-            wires.extend(router.exchanges().filter_map(|exchange| {
-                let (from, to) = (Exchange(exchange.spec().name.clone()), Exchange(exchange.alternate()?.into()));
-                Some(Wire { kind: WireKind::Alternate, from, to, key: String::new() })
-            }));
-            router.queues().cloned().collect()
-        };
+        for Binding { source, destination, key, .. } in bindings.into_iter().map(Arc::unwrap_or_clone) {
+            wires.push(Wire { kind: WireKind::Binding, from: Exchange(source), to: destination, key });
+        }
+        wires.extend(exchanges.into_iter().filter_map(|(spec, alternate)| {
+            Some(Wire {
+                kind: WireKind::Alternate,
+                from: Exchange(spec.name),
+                to: Exchange(alternate?),
+                key: String::new(),
+            })
+        }));
         for queue in queues {
             let Some(dead_letter) = vhost.topology().settings_of(&queue.spec).dead_letter else { continue };
             let (to, key) = match (dead_letter.exchange, dead_letter.routing_key) {

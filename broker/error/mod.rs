@@ -80,6 +80,8 @@ pub enum BrokerError {
     WeightNotInteger(String),
     #[error("The binding key must be greater than 0")]
     WeightNotPositive,
+    #[error("Non empty binding '{0}' key not permitted")]
+    BindingKeyNotEmpty(String),
     #[error("Invalid x-match field value '{0}'; expected all, any, all-with-x, or any-with-x")]
     UnknownMatchMode(String),
     #[error("Invalid x-match field type {found} (value {value}); expected longstr")]

@@ -88,6 +88,15 @@ impl Engine {
         (vhost, true)
     }
 
+    /// A vhost that nobody can find until it is passed to [`Engine::list_vhost`], which follows its journalling.
+    pub fn unlisted_vhost(&self, spec: VHostSpec) -> Arc<VHost> {
+        VHost::new(spec, self.shared.clone())
+    }
+
+    pub fn list_vhost(&self, vhost: &Arc<VHost>) {
+        self.vhosts.write().insert(vhost.name.clone(), vhost.clone());
+    }
+
     /// Deletes a vhost with all in it, in one journal record with `also`. Its connections are the caller's to close.
     pub fn delete_vhost(&self, name: &str, also: Edits) -> Option<Position> {
         let mut vhosts = self.vhosts.write();

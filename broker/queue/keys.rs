@@ -31,27 +31,32 @@ pub(super) struct Key {
     /// As a policy spells it. The argument has `x-` in front.
     pub name: &'static str,
     takes: Takes,
-    flags: u8,
+    flags: u16,
 }
 
 /// An argument of classic queues.
-const CLASSIC: u8 = 1;
+const CLASSIC: u16 = 1;
 /// An argument of quorum queues.
-const QUORUM: u8 = 1 << 1;
-const ARGUMENT: u8 = CLASSIC | QUORUM;
-const POLICY: u8 = 1 << 2;
+const QUORUM: u16 = 1 << 1;
+const ARGUMENT: u16 = CLASSIC | QUORUM;
+const POLICY: u16 = 1 << 2;
 /// In an operator policy as well as an ordinary one.
-const OPERATOR: u8 = 1 << 3 | POLICY;
+const OPERATOR: u16 = 1 << 3 | POLICY;
 /// The lowest of argument, policy and operator policy wins.
-const LOWEST: u8 = 1 << 4;
+const LOWEST: u16 = 1 << 4;
 /// RabbitMQ takes any value as an argument. One that makes no sense has no effect.
-const UNCHECKED: u8 = 1 << 5;
+const UNCHECKED: u16 = 1 << 5;
 /// A redeclaration may differ in it.
-const UNCOMPARED: u8 = 1 << 6;
+const UNCOMPARED: u16 = 1 << 6;
 /// Never a queue argument, so `x-` and this name is a client's own business.
-const POLICY_ONLY: u8 = 1 << 7 | POLICY;
+const POLICY_ONLY: u16 = 1 << 7 | POLICY;
+/// A policy with this key is passed over for classic queues, as in RabbitMQ.
+const SKIPS_CLASSIC: u16 = 1 << 8;
+/// Likewise for quorum queues.
+const SKIPS_QUORUM: u16 = 1 << 9;
+const STREAM_POLICY: u16 = POLICY | SKIPS_CLASSIC | SKIPS_QUORUM;
 
-const fn key(name: &'static str, takes: Takes, flags: u8) -> Key {
+const fn key(name: &'static str, takes: Takes, flags: u16) -> Key {
     Key { name, takes, flags }
 }
 
@@ -67,10 +72,11 @@ pub(super) const KEYS: &[Key] = &[
     key("overflow", OVERFLOWS, ARGUMENT | OPERATOR),
     key("dead-letter-exchange", Name, ARGUMENT | POLICY),
     key("dead-letter-routing-key", Name, ARGUMENT | POLICY),
+    key("dead-letter-strategy", OneOf(&["at-most-once", "at-least-once"]), QUORUM | POLICY | SKIPS_CLASSIC),
     key("max-priority", Priority, CLASSIC),
-    key("queue-mode", OneOf(&["default", "lazy"]), CLASSIC | POLICY),
+    key("queue-mode", OneOf(&["default", "lazy"]), CLASSIC | POLICY | SKIPS_QUORUM),
     key("single-active-consumer", Bool, ARGUMENT),
-    key("delivery-limit", AtLeast(i64::MIN), ARGUMENT | OPERATOR | LOWEST | UNCHECKED),
+    key("delivery-limit", AtLeast(i64::MIN), ARGUMENT | OPERATOR | LOWEST | UNCHECKED | SKIPS_CLASSIC),
     key("consumer-timeout", AtLeast(1), ARGUMENT | POLICY | LOWEST | UNCHECKED | UNCOMPARED),
     key("delayed-retry-type", RETRY_TYPES, ARGUMENT | POLICY),
     key("delayed-retry-min", Millis(0), ARGUMENT | POLICY),
@@ -85,24 +91,23 @@ pub(super) const KEYS: &[Key] = &[
     // The rest tune RabbitMQ's storage and clustering. They are accepted so that its clients and definitions work.
     key("queue-version", Version, CLASSIC | OPERATOR),
     key("queue-leader-locator", LOCATORS, ARGUMENT | POLICY),
-    key("queue-master-locator", LOCATORS, ARGUMENT | POLICY | UNCHECKED),
-    key("dead-letter-strategy", OneOf(&["at-most-once", "at-least-once"]), QUORUM | POLICY),
-    key("max-in-memory-length", AtLeast(0), QUORUM | OPERATOR),
-    key("max-in-memory-bytes", AtLeast(0), QUORUM | OPERATOR),
+    key("queue-master-locator", LOCATORS, ARGUMENT | POLICY | UNCHECKED | SKIPS_QUORUM),
+    key("max-in-memory-length", AtLeast(0), QUORUM | OPERATOR | SKIPS_CLASSIC),
+    key("max-in-memory-bytes", AtLeast(0), QUORUM | OPERATOR | SKIPS_CLASSIC),
     key("quorum-initial-group-size", AtLeast(1), QUORUM),
     key("quorum-target-group-size", AtLeast(1), QUORUM),
-    key("target-group-size", AtLeast(1), POLICY_ONLY | OPERATOR),
-    key("ha-mode", OneOf(&["all", "exactly", "nodes"]), POLICY_ONLY | OPERATOR),
-    key("ha-params", Anything, POLICY_ONLY | OPERATOR),
-    key("ha-sync-mode", OneOf(&["manual", "automatic"]), POLICY_ONLY | OPERATOR),
+    key("target-group-size", AtLeast(1), POLICY_ONLY | OPERATOR | SKIPS_CLASSIC),
+    key("ha-mode", OneOf(&["all", "exactly", "nodes"]), POLICY_ONLY | OPERATOR | SKIPS_QUORUM),
+    key("ha-params", Anything, POLICY_ONLY | OPERATOR | SKIPS_QUORUM),
+    key("ha-sync-mode", OneOf(&["manual", "automatic"]), POLICY_ONLY | OPERATOR | SKIPS_QUORUM),
     key("ha-sync-batch-size", AtLeast(1), POLICY_ONLY),
-    key("ha-promote-on-shutdown", OneOf(&["always", "when-synced"]), POLICY_ONLY),
-    key("ha-promote-on-failure", OneOf(&["always", "when-synced"]), POLICY_ONLY),
+    key("ha-promote-on-shutdown", OneOf(&["always", "when-synced"]), POLICY_ONLY | SKIPS_QUORUM),
+    key("ha-promote-on-failure", OneOf(&["always", "when-synced"]), POLICY_ONLY | SKIPS_QUORUM),
     // Arguments of streams alone, which a policy may still name.
-    key("max-age", Anything, POLICY),
-    key("stream-max-segment-size-bytes", AtLeast(0), POLICY),
+    key("max-age", Anything, STREAM_POLICY),
+    key("stream-max-segment-size-bytes", AtLeast(0), STREAM_POLICY),
     key("stream-filter-size-bytes", AtLeast(0), POLICY),
-    key("initial-cluster-size", AtLeast(0), POLICY),
+    key("initial-cluster-size", AtLeast(0), STREAM_POLICY),
 ];
 
 impl Takes {
@@ -166,7 +171,7 @@ impl Key {
         Self::named(argument.strip_prefix(b"x-")?).filter(|key| !key.is(POLICY_ONLY))
     }
 
-    fn is(&self, flags: u8) -> bool {
+    fn is(&self, flags: u16) -> bool {
         self.flags & flags == flags
     }
 
@@ -193,6 +198,12 @@ impl Key {
             _ => self.takes.check(value),
         }
     }
+}
+
+/// The keys in a policy's definition for which RabbitMQ passes over the whole policy on queues of this type.
+pub fn keys_foreign_to(definition: &Table, queue_type: QueueType) -> impl Iterator<Item = &'static str> {
+    let flag = if queue_type == QueueType::Quorum { SKIPS_QUORUM } else { SKIPS_CLASSIC };
+    definition.iter().filter_map(|(name, _)| Key::named(name)).filter(move |key| key.is(flag)).map(|key| key.name)
 }
 
 /// Why a policy's definition is refused. Values are shown as JSON.

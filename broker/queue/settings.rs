@@ -8,7 +8,6 @@ use crate::wire::{Properties, Table, Value, ValueRef};
 
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
 const DEFAULT_RETRY_MIN_MS: i64 = 1000;
-const DEFAULT_CACHE_SIZE: i64 = 1_000_000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct QueueSettings {
@@ -19,6 +18,8 @@ pub struct QueueSettings {
     pub max_length_bytes: Option<u64>,
     pub overflow: Overflow,
     pub dead_letter: Option<DeadLetter>,
+    /// The dead-letter strategy is `at-least-once`, so no dead letter may be dropped.
+    pub at_least_once: bool,
     /// 0 for a queue without priorities.
     pub max_priority: u8,
     pub lazy: bool,
@@ -98,8 +99,8 @@ pub struct Deduplication {
     pub key: DeduplicationKey,
     /// How long a key blocks repeats. Without it, for as long as its message is in the queue.
     pub ttl: Option<Duration>,
-    /// The most keys kept.
-    pub max_keys: usize,
+    /// The most keys kept, if `x-cache-size` sets a limit.
+    pub max_keys: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -131,7 +132,8 @@ pub struct Setting {
 }
 
 impl QueueSettings {
-    /// The lowest limit wins. Otherwise an argument beats an operator policy, which beats a policy.
+    /// The lowest limit wins. Otherwise an argument beats an operator policy, which beats a policy. The
+    /// exception is `overflow` on a quorum queue, where refusing beats dropping.
     pub fn resolve(spec: &QueueSpec, policy: &Table, operator_policy: &Table) -> Self {
         Resolver { spec, policy, operator_policy, used: Vec::new() }.settings()
     }
@@ -179,10 +181,16 @@ impl Resolver<'_> {
         ]
         .into_iter()
         .filter_map(|(value, source)| Some((value.filter(|value| key.accepts(value))?, source)));
-        // A negative limit means none, so it loses to any other.
-        let winner = match key.lowest_wins() {
-            true => offers.min_by_key(|(value, _)| unsigned(value).unwrap_or(u64::MAX)),
-            false => offers.next(),
+        let winner = if key.lowest_wins() {
+            // A negative limit means none, so it loses to any other.
+            offers.min_by_key(|(value, _)| unsigned(value).unwrap_or(u64::MAX))
+        } else if name == "overflow" && self.spec.queue_type() == QueueType::Quorum {
+            // RabbitMQ lets the policy win here. Letting the refusal win never drops a message that it would keep.
+            let overruled = |source| source == Source::Policy && self.operator_policy.get(name).is_some();
+            let rivals = offers.filter(|(_, source)| !overruled(*source));
+            rivals.min_by_key(|(value, _)| value.as_str() == Some("drop-head"))
+        } else {
+            offers.next()
         };
         let (value, source) =
             winner.map(|(value, source)| (value.clone(), source)).or(default.map(|value| (value, Source::Default)))?;
@@ -204,6 +212,8 @@ impl Resolver<'_> {
             exchange,
             routing_key: self.get("dead-letter-routing-key").map(Value::to_string),
         });
+        let strategy = (quorum && dead_letter.is_some()).then(|| self.get("dead-letter-strategy")).flatten();
+        let at_least_once = strategy.and_then(Value::as_str) == Some("at-least-once");
         // Without a dead-letter exchange the default would drop messages that nobody asked to drop.
         let default_limit = (quorum && dead_letter.is_some()).then(|| QUORUM_DELIVERY_LIMIT.into());
         let delivery_limit = self.get_or("delivery-limit", default_limit).and_then(unsigned);
@@ -214,6 +224,7 @@ impl Resolver<'_> {
             max_length_bytes,
             overflow,
             dead_letter,
+            at_least_once,
             max_priority: self.get("max-priority").and_then(unsigned).map_or(0, |priority| priority as u8),
             lazy: self.get("queue-mode").and_then(Value::as_str) == Some("lazy"),
             single_active_consumer: self.get("single-active-consumer").and_then(Value::as_bool) == Some(true),
@@ -249,7 +260,7 @@ impl Resolver<'_> {
                 _ => DeduplicationKey::Header,
             },
             ttl: self.get("cache-ttl").and_then(millis),
-            max_keys: unsigned(self.get_or("cache-size", Some(DEFAULT_CACHE_SIZE.into()))?)? as usize,
+            max_keys: self.get("cache-size").and_then(unsigned),
         })
     }
 }
@@ -303,6 +314,28 @@ mod tests {
     }
 
     #[test]
+    fn on_a_quorum_queue_refusing_wins_between_argument_and_policy() {
+        let overflow = |queue_type: &str, [argument, policy, operator]: [Option<&str>; 3]| {
+            let layer = |key: &str, value: Option<&str>| value.map_or(json!({}), |value| json!({key: value}));
+            let mut arguments = layer("x-overflow", argument);
+            arguments["x-queue-type"] = queue_type.into();
+            resolve([arguments, layer("overflow", policy), layer("overflow", operator)]).0.overflow
+        };
+        let (drop, refuse) = (Some("drop-head"), Some("reject-publish"));
+        assert_eq!(overflow("quorum", [drop, refuse, None]), Overflow::RejectPublish);
+        assert_eq!(overflow("quorum", [refuse, drop, drop]), Overflow::RejectPublish);
+        assert_eq!(overflow("quorum", [None, refuse, drop]), Overflow::DropHead);
+        assert_eq!(overflow("classic", [drop, refuse, None]), Overflow::DropHead);
+    }
+
+    #[test]
+    fn at_least_once_comes_from_an_argument_or_a_policy() {
+        let arguments = json!({"x-queue-type": "quorum", "x-dead-letter-exchange": ""});
+        assert!(!from_arguments(arguments.clone()).at_least_once);
+        assert!(resolve([arguments, json!({"dead-letter-strategy": "at-least-once"}), json!({})]).0.at_least_once);
+    }
+
+    #[test]
     fn retry_waits_grow_up_to_the_cap() {
         let fixed = from_arguments(json!({"x-delayed-retry-type": "all", "x-delayed-retry-min": 300})).retry.unwrap();
         let linear = Retry { max: Duration::from_secs(5), ..fixed };
@@ -314,9 +347,9 @@ mod tests {
     }
 
     #[test]
-    fn deduplication_is_bounded_by_default() {
+    fn deduplication_keeps_every_key_by_default() {
         let settings = from_arguments(json!({"x-message-deduplication": true}));
-        let expected = Deduplication { key: DeduplicationKey::Header, ttl: None, max_keys: 1_000_000 };
+        let expected = Deduplication { key: DeduplicationKey::Header, ttl: None, max_keys: None };
         assert_eq!(settings.deduplication, Some(expected));
         assert_eq!(from_arguments(json!({"x-message-deduplication": false, "x-cache-ttl": 5})).deduplication, None);
     }

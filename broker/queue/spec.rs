@@ -8,6 +8,8 @@ use crate::error::{BrokerError, Resource, ValueProblem};
 use crate::wire::{Table, Value};
 
 pub const TYPE_ARGUMENT: &str = "x-queue-type";
+/// The queue that keeps dead letters and delayed messages which reach no other.
+pub const UNDELIVERABLE: &str = "leveret.undeliverable";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueSpec {

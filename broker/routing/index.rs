@@ -17,6 +17,7 @@ pub(super) enum Index {
     Topic(Trie),
     Headers(Box<HeadersIndex>),
     ConsistentHash(ConsistentHash),
+    Random(Targets),
 }
 
 #[derive(Debug, Default)]
@@ -42,6 +43,7 @@ impl Index {
             ExchangeKind::Topic => Self::Topic(Trie::new()),
             ExchangeKind::Headers => Self::Headers(Box::default()),
             ExchangeKind::ConsistentHash => Self::ConsistentHash(ConsistentHash::new(arguments)?),
+            ExchangeKind::LocalRandom => Self::Random(Targets::default()),
             ExchangeKind::Delayed => Self::new(delayed_type(arguments)?, arguments)?,
         })
     }
@@ -54,6 +56,10 @@ impl Index {
             Self::Topic(trie) => trie.add(binding.key.as_bytes(), target),
             Self::Headers(index) => index.add(id, &binding.arguments, target)?,
             Self::ConsistentHash(hash) => hash.add(id, binding, target)?,
+            Self::Random(_) if !binding.key.is_empty() => {
+                return Err(BrokerError::BindingKeyNotEmpty(binding.key.clone()));
+            }
+            Self::Random(targets) => targets.add(target),
         }
         Ok(())
     }
@@ -68,7 +74,7 @@ impl Index {
                     keys.remove(key);
                 }
             }
-            Self::Fanout(targets) => targets.remove(target),
+            Self::Fanout(targets) | Self::Random(targets) => targets.remove(target),
             Self::Topic(trie) => trie.remove(key, target),
             Self::Headers(index) => index.remove(id),
             Self::ConsistentHash(hash) => hash.remove(id, binding, target),
@@ -76,11 +82,11 @@ impl Index {
     }
 
     #[inline]
-    pub fn reads_properties(&self) -> bool {
+    pub fn routes_by_key_alone(&self) -> bool {
         match self {
-            Self::Direct(_) | Self::Fanout(_) | Self::Topic(_) => false,
-            Self::Headers(_) => true,
-            Self::ConsistentHash(hash) => hash.reads_properties(),
+            Self::Direct(_) | Self::Fanout(_) | Self::Topic(_) => true,
+            Self::Headers(_) | Self::Random(_) => false,
+            Self::ConsistentHash(hash) => !hash.reads_properties(),
         }
     }
 
@@ -103,6 +109,7 @@ impl Index {
             Self::Topic(trie) => trie.find(key, &mut scratch.topic, found),
             Self::Headers(index) => index.find(properties.headers.unwrap_or_default(), &mut scratch.headers, found),
             Self::ConsistentHash(hash) => found.extend(hash.find(key, properties, &mut scratch.hashed)),
+            Self::Random(targets) => found.extend(targets.any_one()),
         }
     }
 }

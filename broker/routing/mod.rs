@@ -13,6 +13,6 @@ mod tests;
 mod topic;
 
 pub use delay::{DELAY_HEADER, delay_ms, elapsed_delay};
-pub use route::{BCC_HEADER, CC_HEADER, Message, Origin, Routed, Scratch};
-pub use router::{Exchange, Removed, Router};
+pub use route::{BCC_HEADER, CC_HEADER, Message, Origin, Routed, Scratch, all_keys};
+pub use router::{Exchange, Removed, Router, Snapshot};
 pub use spec::{Binding, Destination, ExchangeKind, ExchangeSpec};

@@ -49,6 +49,8 @@ pub struct Routed<'r, Q> {
     found: &'r [Target],
     /// Until the topology changes, every message with this exchange and routing key, and no CC or BCC, goes here.
     pub cacheable: bool,
+    /// The message has a CC or BCC header.
+    pub has_extra_keys: bool,
     /// The message has a BCC header to remove.
     pub has_bcc: bool,
 }
@@ -99,9 +101,15 @@ impl<'a> ExtraKeys<'a> {
         self.cc.is_some() || self.bcc.is_some()
     }
 
-    fn iter(&self) -> impl Iterator<Item = &'a [u8]> {
+    fn iter(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         [self.cc, self.bcc].into_iter().flatten().flat_map(ArrayRef::iter).filter_map(ValueRef::as_bytes)
     }
+}
+
+/// A message's routing key, then those in its CC and BCC headers.
+pub fn all_keys<'a>(routing_key: &'a [u8], properties: &'a Properties<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let extra = ExtraKeys::of(&Message { routing_key, properties, origin: Origin::Broker }).unwrap_or_default();
+    std::iter::once(routing_key).chain(extra.iter())
 }
 
 #[inline]
@@ -133,7 +141,13 @@ impl<Q> Router<Q> {
             cacheable &= self.walk(self.entry(exchange, message.origin)?, &message, &extra, scratch);
         }
         deduplicate(&mut scratch.found);
-        Ok(Routed { router: self, found: &scratch.found, cacheable, has_bcc: extra.bcc.is_some() })
+        Ok(Routed {
+            router: self,
+            found: &scratch.found,
+            cacheable,
+            has_extra_keys: extra.any(),
+            has_bcc: extra.bcc.is_some(),
+        })
     }
 
     #[inline]
@@ -151,7 +165,7 @@ impl<Q> Router<Q> {
         }
     }
 
-    /// Visits each exchange reachable from `first` once. Returns whether none of them looked at the properties.
+    /// Visits each exchange reachable from `first` once. Returns whether the routing key alone decided the route.
     #[inline]
     fn walk(&self, first: u32, message: &Message<'_>, extra: &ExtraKeys<'_>, scratch: &mut Scratch) -> bool {
         let Scratch { found, matched, pending, seen, index } = scratch;
@@ -161,7 +175,7 @@ impl<Q> Router<Q> {
         while let Some(id) = next {
             let exchange = self.exchanges.at(id);
             let may_hold = exchange.holder.is_some() && !(id == first && message.origin == Origin::Released);
-            by_key_alone &= exchange.holder.is_none() && !exchange.index.reads_properties();
+            by_key_alone &= exchange.holder.is_none() && exchange.index.routes_by_key_alone();
             if may_hold && delay_ms(message.properties).is_some() {
                 found.push(Target::Exchange(id));
             } else {

@@ -106,6 +106,14 @@ impl<Q> Default for Removed<Q> {
     }
 }
 
+/// The topology at one moment, to be looked through at leisure once its lock is released.
+pub struct Snapshot<Q> {
+    pub queues: Vec<Q>,
+    /// Each with the alternate exchange in effect.
+    pub exchanges: Vec<(ExchangeSpec, Option<String>)>,
+    pub bindings: Vec<Arc<Binding>>,
+}
+
 /// One vhost's exchanges, bindings and queue handles.
 #[derive(Debug)]
 pub struct Router<Q> {
@@ -263,6 +271,20 @@ impl<Q> Router<Q> {
     /// Every binding that was made. The default exchange's implicit ones are not among them.
     pub fn bindings(&self) -> impl ExactSizeIterator<Item = &Binding> {
         self.edges.iter().map(|(_, edge)| &*edge.binding)
+    }
+
+    /// A copy of the whole topology, which costs a pointer for each queue and binding.
+    pub fn snapshot(&self) -> Snapshot<Q>
+    where
+        Q: Clone,
+    {
+        let exchanges = self.exchanges().map(|one| (one.spec.clone(), one.alternate().map(str::to_owned)));
+        let bindings = self.edges.iter().map(|(_, edge)| edge.binding.clone());
+        Snapshot {
+            queues: self.queues().cloned().collect(),
+            exchanges: exchanges.collect(),
+            bindings: bindings.collect(),
+        }
     }
 
     pub fn bindings_from(&self, source: &str) -> impl Iterator<Item = &Binding> + use<'_, Q> {

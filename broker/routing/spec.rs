@@ -19,14 +19,24 @@ pub enum ExchangeKind {
     Headers,
     #[serde(rename = "x-consistent-hash")]
     ConsistentHash,
+    /// Routes each message to one of its queues, picked at random.
+    #[serde(rename = "x-local-random")]
+    LocalRandom,
     /// Holds a message for its `x-delay`, then routes it as the type in its `x-delayed-type` argument.
     #[serde(rename = "x-delayed-message")]
     Delayed,
 }
 
 impl ExchangeKind {
-    pub const ALL: [Self; 6] =
-        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash, Self::Delayed];
+    pub const ALL: [Self; 7] = [
+        Self::Direct,
+        Self::Fanout,
+        Self::Topic,
+        Self::Headers,
+        Self::ConsistentHash,
+        Self::LocalRandom,
+        Self::Delayed,
+    ];
 
     pub const fn name(self) -> &'static str {
         match self {
@@ -35,6 +45,7 @@ impl ExchangeKind {
             Self::Topic => "topic",
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
+            Self::LocalRandom => "x-local-random",
             Self::Delayed => "x-delayed-message",
         }
     }

@@ -35,6 +35,11 @@ impl Targets {
         self.0.is_empty()
     }
 
+    /// One of them, each as likely as the others.
+    pub fn any_one(&self) -> Option<Target> {
+        fastrand::choice(self.0.keys()).copied()
+    }
+
     #[inline]
     pub fn append_to(&self, found: &mut Vec<Target>) {
         found.extend(self.0.keys());

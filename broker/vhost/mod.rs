@@ -11,25 +11,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 pub use self::batch::{Batch, Committed, Move};
-pub use self::editor::Editor;
+pub use self::editor::{Additions, Editor, import};
 pub use self::publisher::{Publish, Publisher, ttl_of};
 pub use self::stored::recover;
 use crate::access::{Grant, Permission, ResourceKind};
 use crate::error::{BrokerError, Resource};
-use crate::policy::{Applied, Policies, Policy, Target};
+use crate::policy::{Applied, Policies, Policy};
 use crate::queue::settings::{QueueSettings, Setting};
+pub use crate::queue::spec::UNDELIVERABLE;
 use crate::queue::spec::{QueueSpec, QueueType};
 use crate::queue::{Counters, Queue, Services};
 use crate::routing::Router;
 use crate::store::{Position, QueueId, Records};
-use crate::wire::Table;
-
-/// The queue that keeps dead letters and delayed messages which reach no other. No policy or limit touches it.
-pub const UNDELIVERABLE: &str = "leveret.undeliverable";
 
 /// What an operator says about a vhost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +64,11 @@ pub struct Shared {
 pub struct Topology {
     pub spec: VHostSpec,
     pub router: Router<Arc<Queue>>,
-    pub policies: Policies,
+    /// Replaced whole by each change, so that patterns can be matched against a copy with the lock released.
+    pub policies: Arc<Policies>,
+    /// What the policies came to for each queue and exchange that any of them matches, by name.
+    queue_policies: HashMap<Box<str>, Applied>,
+    exchange_policies: HashMap<Box<str>, Arc<Policy>>,
     /// Deleted queues that have dead letters still to send.
     draining: BTreeMap<QueueId, Arc<Queue>>,
     deleted: bool,
@@ -106,8 +108,9 @@ impl VHost {
     /// An empty vhost, not yet stored.
     pub fn new(spec: VHostSpec, shared: Arc<Shared>) -> Arc<Self> {
         let name: Arc<str> = spec.name.as_str().into();
-        let (router, policies, draining) = (Router::new(&*name), Policies::default(), BTreeMap::new());
-        let topology = Topology { spec, router, policies, draining, deleted: false };
+        let (router, (policies, queue_policies, exchange_policies, draining)) =
+            (Router::new(&*name), Default::default());
+        let topology = Topology { spec, router, policies, queue_policies, exchange_policies, draining, deleted: false };
         Arc::new(Self { name, shared, topology: topology.into(), version: 0.into(), defined_at: 0.into() })
     }
 
@@ -173,29 +176,20 @@ impl Topology {
     }
 
     pub fn policies_of(&self, queue: &QueueSpec) -> Applied {
-        match queue.queue_type() {
-            _ if queue.name == UNDELIVERABLE => Applied::default(),
-            QueueType::Classic => self.policies.matching(&queue.name, Target::ClassicQueue),
-            QueueType::Quorum => self.policies.matching(&queue.name, Target::QuorumQueue),
-        }
+        self.queue_policies.get(&*queue.name).cloned().unwrap_or_default()
+    }
+
+    pub fn policy_of_exchange(&self, name: &str) -> Option<Arc<Policy>> {
+        self.exchange_policies.get(name).cloned()
     }
 
     /// A queue's settings, worked out without taking its lock.
     pub fn settings_of(&self, queue: &QueueSpec) -> QueueSettings {
-        self.resolve(queue, QueueSettings::resolve)
+        self.policies_of(queue).settings(queue)
     }
 
     /// Each of a queue's settings with its source.
     pub fn explain(&self, queue: &QueueSpec) -> Vec<Setting> {
-        self.resolve(queue, QueueSettings::explain)
-    }
-
-    fn resolve<T>(&self, queue: &QueueSpec, merge: fn(&QueueSpec, &Table, &Table) -> T) -> T {
-        static NONE: Table = Table::new();
-        fn definition(policy: &Option<Arc<Policy>>) -> &Table {
-            policy.as_ref().map_or(&NONE, |policy| &policy.definition)
-        }
-        let applied = self.policies_of(queue);
-        merge(queue, definition(&applied.policy), definition(&applied.operator))
+        self.policies_of(queue).explain(queue)
     }
 }

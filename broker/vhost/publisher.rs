@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::VHost;
 use super::batch::{Batch, Committed, stage};
-use super::{Topology, VHost};
 use crate::access::{Grant, Permission, ResourceKind};
 use crate::clock::{Micros, NEVER};
 use crate::error::{BrokerError, ValueProblem};
 use crate::queue::Queue;
 use crate::queue::keys::MAX_TTL_MS;
-use crate::routing::{self, BCC_HEADER, CC_HEADER, Origin, Scratch};
+use crate::routing::{self, BCC_HEADER, Origin, Scratch};
 use crate::store::{Body, Envelope};
-use crate::wire::{Properties, ValueRef};
+use crate::wire::Properties;
 
 /// Bounds the route cache: its keys and their queues, counted together.
 const MOST_CACHED: usize = 32 << 10;
@@ -83,6 +83,8 @@ pub struct Publisher {
     cache: RouteCache,
     /// Messages from this index on follow the cache's last route, and are not yet listed with its queues.
     unsent: u32,
+    /// See [`Publisher::take_had_extra_keys`].
+    had_extra_keys: bool,
     scratch: Scratch,
 }
 
@@ -102,7 +104,7 @@ pub fn ttl_of(properties: &Properties) -> Result<Micros, BrokerError> {
 impl Publisher {
     pub fn new(vhost: Arc<VHost>, grant: Option<Arc<Grant>>, may_impersonate: bool) -> Self {
         let (batch, cache, scratch) = Default::default();
-        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, scratch }
+        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, had_extra_keys: false, scratch }
     }
 
     /// A publisher with the same rights, nothing staged and no buffers.
@@ -183,6 +185,12 @@ impl Publisher {
         }
     }
 
+    /// Whether a message with a CC or BCC header was staged since the last call.
+    #[inline]
+    pub fn take_had_extra_keys(&mut self) -> bool {
+        std::mem::take(&mut self.had_extra_keys)
+    }
+
     fn route(
         &mut self,
         envelope: Envelope,
@@ -191,12 +199,23 @@ impl Publisher {
         ttl: Micros,
     ) -> Result<Option<u32>, BrokerError> {
         self.send_unsent();
-        let topology = self.vhost.topology();
+        // Patterns are matched before the lock is taken, although only the topology can say whether topics matter.
+        let (exchange, mut topic_verdict) = (String::from_utf8_lossy(envelope.exchange), Ok(()));
         if let Some(grant) = &self.grant {
-            authorize(grant, &topology, &envelope, properties)?;
+            grant.check(Permission::Write, ResourceKind::Exchange, &exchange)?;
+            if grant.restricts_topics(&exchange) {
+                let mut keys = routing::all_keys(envelope.routing_key, properties);
+                topic_verdict = keys.try_for_each(|key| grant.check_topic(Permission::Write, &exchange, key));
+            }
+        }
+        let topology = self.vhost.topology();
+        if topic_verdict.is_err() && topology.router.exchange(&exchange).is_some_and(|one| one.spec().routes_by_topic())
+        {
+            topic_verdict?;
         }
         let message = routing::Message { routing_key: envelope.routing_key, properties, origin: Origin::Client };
         let routed = topology.router.route(envelope.exchange, message, &mut self.scratch)?;
+        self.had_extra_keys = routed.has_extra_keys;
         if routed.cacheable {
             self.cache.remember(routed.queues());
         }
@@ -232,22 +251,4 @@ impl Publisher {
         self.unsent = 0;
         self.batch.commit(self.vhost.services())
     }
-}
-
-fn authorize(
-    grant: &Grant,
-    topology: &Topology,
-    envelope: &Envelope,
-    properties: &Properties,
-) -> Result<(), BrokerError> {
-    let exchange = String::from_utf8_lossy(envelope.exchange);
-    grant.check(Permission::Write, ResourceKind::Exchange, &exchange)?;
-    if !grant.restricts_topics(&exchange)
-        || !topology.router.exchange(&exchange).is_some_and(|one| one.spec().routes_by_topic())
-    {
-        return Ok(());
-    }
-    let lists = [CC_HEADER, BCC_HEADER].into_iter().filter_map(|header| properties.header(header)?.as_array());
-    let mut keys = lists.flat_map(|list| list.iter()).filter_map(ValueRef::as_bytes).chain([envelope.routing_key]);
-    keys.try_for_each(|key| grant.check_topic(Permission::Write, &exchange, key))
 }

@@ -71,11 +71,13 @@ pub fn recover(shared: &Arc<Shared>, mut recovered: Recovered) -> Result<BTreeMa
         };
     }
     restore!(StoredPolicy, |vhost, stored| {
-        vhost.topology.write().policies.put(stored.policy.clone());
+        Arc::make_mut(&mut vhost.topology.write().policies).put(stored.policy.clone());
         Ok(())
     });
+    // This reaches the standard exchanges. Everything else is matched as it is put back.
+    vhosts.values().for_each(|vhost| vhost.apply_policies());
     restore!(StoredQueue, |vhost, stored| {
-        vhost.edit()?.add_queue(stored.id, stored.spec.clone(), None, recovered.claim(stored.id));
+        vhost.edit()?.restore_queue(stored.id, stored.spec.clone(), recovered.claim(stored.id));
         Ok(())
     });
     restore!(StoredDrain, |vhost, stored| {
@@ -84,7 +86,8 @@ pub fn recover(shared: &Arc<Shared>, mut recovered: Recovered) -> Result<BTreeMa
     });
     restore!(StoredExchange, |vhost, stored| {
         let holder = stored.holder.map(|id| (id, recovered.claim(id)));
-        vhost.edit()?.add_exchange(stored.spec.clone(), || holder).map(drop)
+        let policy = vhost.topology().policies.for_exchange(&stored.spec.name);
+        vhost.edit()?.insert_exchange(stored.spec.clone(), policy, || holder).map(drop)
     });
     restore!(StoredBinding, |vhost, stored| vhost.topology.write().router.bind(stored.binding.clone()).map(drop));
     store.define(orphans);

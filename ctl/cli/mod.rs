@@ -86,7 +86,8 @@ fn explain(mut error: clap::Error) -> Error {
 
 impl Invocation {
     pub fn run(self) -> Result {
-        let Cli { request, options } = self.cli;
+        let Cli { request, mut options } = self.cli;
+        options.names_vhost = self.matches.value_source("vhost") == Some(ValueSource::CommandLine);
         let command = match request {
             Request::Command(command) => command,
             Request::Manual(command) => return command.run(Cli::command(), Output::new(&options)),

@@ -125,7 +125,7 @@ pub struct Queue {
 pub struct Exchange {
     #[command(flatten)]
     common: Common,
-    /// direct, fanout, topic, headers or x-consistent-hash
+    /// direct, fanout, topic, headers, x-consistent-hash or x-local-random
     #[arg(long, default_value = "direct")]
     r#type: String,
     /// Hold each message for its x-delay header before routing it by --type

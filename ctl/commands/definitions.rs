@@ -35,7 +35,7 @@ pub enum Command {
     },
 
     /// Add what an export of Leveret or RabbitMQ holds; nothing is deleted
-    #[command(after_help = examples!["ctl import_definitions backup.json --dry-run", "ctl import_definitions < backup.json"])]
+    #[command(after_help = examples!["ctl import_definitions backup.json --dry-run", "ctl import_definitions -p shop < one-vhost.json"])]
     ImportDefinitions {
         /// The export [default: standard input]
         file: Option<PathBuf>,
@@ -85,8 +85,11 @@ async fn import(ctx: &Context, file: Option<PathBuf>, dry_run: bool) -> Result {
     let source = file.as_ref().map_or("standard input".into(), |file| format!("a file at \"{}\"", file.display()));
     ctx.out.banner(format!("{} definitions in JSON from {source}", if dry_run { "Checking" } else { "Importing" }))?;
     let json = Bytes::from(file.as_deref().map_or_else(input::stdin, input::file)?);
-    let chunks: Vec<_> =
-        json.chunks(CHUNK_BYTES).map(|chunk| DefinitionsChunk { json: json.slice_ref(chunk), dry_run }).collect();
+    let vhost = ctx.names_vhost.then(|| ctx.vhost.clone());
+    let chunks: Vec<_> = json
+        .chunks(CHUNK_BYTES)
+        .map(|chunk| DefinitionsChunk { json: json.slice_ref(chunk), dry_run, vhost: vhost.clone() })
+        .collect();
 
     let spinner = ctx.out.progress("{spinner} Importing ({elapsed})");
     let report = ctx.client.topology().import_definitions(tokio_stream::iter(chunks)).await?.into_inner();

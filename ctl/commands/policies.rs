@@ -9,7 +9,7 @@ use crate::{
     context::Context,
     error::Result,
     listing::{Column, Reach, Row, View},
-    output::Cell,
+    output::{self, Cell},
 };
 
 #[derive(Subcommand)]
@@ -93,7 +93,8 @@ impl Command {
                 ctx.out.banner(format!(
                     "Setting {sort}policy \"{name}\" for pattern \"{pattern}\" in vhost \"{vhost}\""
                 ))?;
-                topology.set_policy(Policy { vhost, name, operator, pattern, apply_to, definition, priority }).await?;
+                let policy = Policy { vhost, name, operator, pattern, apply_to, definition, priority };
+                topology.set_policy(policy).await?.into_inner().warnings.iter().for_each(|line| output::warn(line));
                 Ok(())
             }
             Self::ClearPolicy(Named { policy: name }) | Self::ClearOperatorPolicy(Named { policy: name }) => {

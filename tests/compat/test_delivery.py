@@ -295,6 +295,25 @@ def test_direct_reply_to_reaches_the_channel_that_asked(mq, other):
     assert [bodies(caller.exactly(1)) for caller in callers.values()] == [["re: a"], ["re: b"]]
 
 
+def test_a_direct_reply_follows_cc_and_bcc_and_hides_bcc(mq, other):
+    requests, audit = mq.queue(), mq.queue("audit")
+    caller = other.consume(REPLY_TO, auto_ack=True)
+    caller.channel.basic_publish("", requests, "ask", pika.BasicProperties(reply_to=REPLY_TO))
+    address = mq.next(requests, auto_ack=True).properties.reply_to
+    assert mq.offer(address, "copied", headers={"CC": [audit, address]}) == "ack"
+    assert mq.offer(address, "hidden", headers={"BCC": [audit]}) == "ack"
+    assert mq.offer(audit, "by cc", headers={"CC": [address]}) == "ack"
+    assert mq.offer("nowhere", "by bcc", headers={"BCC": [address]}) == "ack"
+    replies = caller.exactly(4)
+    assert [(m.body, m.exchange, m.key, list(m.headers)) for m in replies] == [
+        ("copied", "", address, ["CC"]),
+        ("hidden", "", address, []),
+        ("by cc", "", audit, ["CC"]),
+        ("by bcc", "", "nowhere", []),
+    ]
+    assert mq.bodies(audit, 3) == ["copied", "hidden", "by cc"]
+
+
 def test_direct_reply_to_needs_a_no_ack_consumer_first(mq):
     requests = mq.queue()
     with mq.refused(406):
@@ -349,3 +368,13 @@ def test_bodies_round_trip_at_frame_boundaries(mq):
     for body in sent:
         same = mq.channel.basic_get(queue, auto_ack=True)[2] == body
         assert same, f"the body of {len(body)} bytes changed"
+
+
+def test_a_prefetch_for_each_consumer_lifts_that_of_the_channel(mq):
+    queue, channel = mq.queue(), mq.connection.channel()
+    mq.publish(queue, *"abcdefghijkl")
+    channel.basic_qos(prefetch_count=2, global_qos=True)
+    running = mq.consume(queue, channel=channel)
+    running.exactly(2)
+    channel.basic_qos(prefetch_count=1)
+    running.exactly(10)

@@ -368,6 +368,17 @@ def test_exchanges(api, v):
     assert [api.code("DELETE", path) for _ in range(2)] == [204, 404]
 
 
+@pytest.mark.parametrize(
+    "key, address",
+    [("order.#", "order.%23"), ("order.#", "order.%2523"), ("a b", "a+b"), ("a b", "a%20b"), ("a~b", "a%257Eb")],
+)
+def test_a_binding_is_deleted_by_its_routing_key_escaped_once_or_twice(api, v, key, address):
+    api.ok("PUT", f"queues/{v}/q", {"durable": True})
+    path = f"bindings/{v}/e/amq.topic/q/q"
+    api.ok("POST", path, {"routing_key": key})
+    assert (api.code("DELETE", f"{path}/{address}"), api.get(path)) == (204, [])
+
+
 def test_bindings_are_addressed_by_their_properties_key(api, v):
     api.ok("PUT", f"queues/{v}/q", {"durable": True})
     path = f"bindings/{v}/e/amq.topic/q/q"

@@ -294,3 +294,14 @@ def test_unroutable_message_is_returned_only_if_mandatory_and_before_its_confirm
     assert (back.reply_code, back.reply_text, back.exchange, back.routing_key) == (312, "NO_ROUTE", exchange, "nowhere")
     assert wire.content() == (b"\x00\x80\x02id", [b"returned"])
     assert wire.expect(spec.Basic.Ack).delivery_tag == 2
+
+
+def test_a_local_random_exchange_gives_each_message_to_one_queue(mq):
+    exchange = mq.exchange("x-local-random")
+    assert mq.offer("any", exchange=exchange) == "return"
+    queues = [mq.bound(exchange, stem=stem) for stem in "ab"]
+    mq.publish("any", *map(str, range(60)), exchange=exchange)
+    shares = [mq.bodies(queue) for queue in queues]
+    assert all(shares) and sorted(map(int, shares[0] + shares[1])) == list(range(60))
+    with mq.refused(406):
+        mq.channel.queue_bind(queues[0], exchange, "key")

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 from amqp_helpers import BODY, HEADER, HEARTBEAT, METHOD, Client, Wire, frame, header, method, publish, sized, table
+from node import IS_RABBITMQ
 from pika import spec
 
 Basic, Channel, Connection, Queue = spec.Basic, spec.Channel, spec.Connection, spec.Queue
@@ -196,7 +197,7 @@ def test_heartbeats_keep_a_connection_and_silence_ends_it(mq, wire):
     began = time.monotonic()
     while got := wire.read():
         assert got.kind == HEARTBEAT and time.monotonic() - began < 6
-    assert time.monotonic() - began > 1.9
+    assert time.monotonic() - began > (1.9 if IS_RABBITMQ else 2.5)  # RabbitMQ allows two to three intervals
     assert mq.next(queue).redelivered
 
 

@@ -74,3 +74,19 @@ async fn format_2_opens_whole() {
     assert_eq!(headers.get("x-delivery-count"), Some(&AMQPValue::LongLongInt(2)));
     assert!(!broker.log().contains("damaged"));
 }
+
+/// Release 0.1.0 stored a stream's policy, which it applied to a classic queue, and one that names the undeliverable
+/// queue, which it did not apply.
+#[test]
+fn policies_keep_the_effect_that_they_had_until_they_are_changed() {
+    let mut broker = open("policies-0.1.0");
+    let set = |length| format!(r#"set_policy stream-cap '^classic$' '{{"max-age": "1D", "max-length": {length}}}'"#);
+    for _ in 0..2 {
+        assert_eq!(broker.ctl("-s list_queues name policy"), "classic\tstream-cap\nleveret.undeliverable\t\n");
+        broker.ctl(&set(1));
+        broker.crash_and_resume();
+    }
+    broker.try_ctl(&set(2)).assert_exit(0, "passed over");
+    broker.crash_and_resume();
+    assert_eq!(broker.ctl("-s list_queues name policy"), "classic\t\nleveret.undeliverable\t\n");
+}

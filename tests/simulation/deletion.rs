@@ -26,6 +26,7 @@ fn delete_in_debt(rig: &Rig, size: usize, random: &mut fastrand::Rng) -> Vec<u32
         pattern: Pattern::new("^doomed$").unwrap(),
         apply_to: ApplyTo::Queues,
         priority: 0,
+        legacy: false,
         definition: Table::from_json(&definition).unwrap(),
     };
     let spec = QueueSpec {

@@ -42,6 +42,17 @@ pub struct Definitions {
 }
 
 impl Definitions {
+    /// Whether it says where its items go. One vhost's export does not.
+    pub fn names_vhosts(&self) -> bool {
+        self.users.is_some()
+            || self.vhosts.as_ref().is_some_and(|vhosts| !vhosts.is_empty())
+            || self.parameters.iter().any(|one| one.vhost.is_some())
+            || self.policies.iter().any(|one| one.vhost.is_some())
+            || self.queues.iter().any(|one| one.vhost.is_some())
+            || self.exchanges.iter().any(|one| one.vhost.is_some())
+            || self.bindings.iter().any(|one| one.vhost.is_some())
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let json = str::from_utf8(json).map_err(|error| invalid(format!("the definitions are not UTF-8: {error}")))?;

@@ -1,6 +1,7 @@
 //! Writing the broker's definitions out, sorted, so that two exports of the same state are the same.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::{
     BindingDefinition, Definitions, DestinationType, ExchangeDefinition, Parameter, PermissionsDefinition,
@@ -12,7 +13,7 @@ use crate::admin::{Admin, Result};
 use crate::error::RESERVED_PREFIX;
 use crate::policy::PolicyKind;
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
-use crate::routing::Destination;
+use crate::routing::{Destination, Snapshot};
 use crate::vhost::{VHost, VHostSpec};
 
 impl Admin {
@@ -57,12 +58,10 @@ impl Admin {
 
     /// Leaves out what belongs to one client: exclusive queues, and transient ones that the broker named.
     fn export_topology(&self, from: &VHost, vhost: &Option<String>, document: &mut Definitions) {
-        let (mut queues, mut exchanges, mut bindings): (Vec<_>, Vec<_>, Vec<_>) = {
-            // Under one lock, so that no binding lacks an end.
-            let router = &from.topology().router;
-            let exchanges = router.exchanges().map(|exchange| exchange.spec().clone());
-            (router.queues().cloned().collect(), exchanges.collect(), router.bindings().cloned().collect())
-        };
+        // One snapshot, so that no binding lacks an end.
+        let Snapshot { mut queues, exchanges, bindings } = from.topology().router.snapshot();
+        let mut exchanges: Vec<_> = exchanges.into_iter().map(|(spec, _)| spec).collect();
+        let mut bindings: Vec<_> = bindings.into_iter().map(Arc::unwrap_or_clone).collect();
         queues.retain(|queue| {
             !queue.spec.exclusive && (queue.spec.durable || !queue.name().starts_with(RESERVED_PREFIX))
         });

@@ -4,18 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Definitions;
-use super::plan::{ImportReport, Plan, VhostPlan};
+use super::plan::{ImportReport, Plan};
 use crate::admin::access_changes::AccessChange;
 use crate::admin::error::invalid;
 use crate::admin::{Admin, Result};
-use crate::error::BrokerError;
 use crate::store::Edits;
-use crate::vhost::{Actor, Editor, VHost};
+use crate::vhost::{self, VHostSpec};
 
 /// The largest document that an import takes.
 pub const MAX_DEFINITIONS_BYTES: usize = 256 << 20;
-/// An import lets go of a vhost after this many changes, so that publishers wait for no more than that.
-const EDITS_AT_ONCE: usize = 512;
 
 /// Reads `load_definitions`: one file, or each `.json` file in a folder in order of name.
 pub fn read_files(path: &Path) -> Result<Vec<(PathBuf, Definitions)>> {
@@ -37,7 +34,7 @@ pub fn read_files(path: &Path) -> Result<Vec<(PathBuf, Definitions)>> {
 }
 
 impl Admin {
-    /// Checks everything before it changes anything, and deletes nothing.
+    /// Checks everything before it changes anything, and deletes nothing. A crash leaves all of it or none.
     ///
     /// With `into`, every queue, exchange, binding and policy goes into that vhost, and nothing node-wide is taken.
     pub async fn import(&self, definitions: Definitions, into: Option<&str>, dry_run: bool) -> Result<ImportReport> {
@@ -58,45 +55,28 @@ impl Admin {
         self.all_synced().await.map(|()| report)
     }
 
-    /// Permissions come last, so that nobody enters a vhost that is half made.
+    /// Makes every change in one journal record. The caller holds the `changing` lock.
     fn carry_out(&self, plan: Plan, warnings: &mut Vec<String>) -> Result<()> {
-        for VhostPlan { spec, policies, queues, exchanges, bindings, .. } in plan.vhosts.into_values() {
-            self.store_vhost(spec.clone())?;
-            let (vhost, operator) = (self.vhost(&spec.name)?, Actor::OPERATOR);
-            if !policies.is_empty() {
-                edit_each(&vhost, policies, warnings, |editor, policy| Ok(editor.set_policy(policy)))?;
-                vhost.apply_policies();
+        let Plan { vhosts, users, permissions, topic_permissions, global_parameters } = plan;
+        let additions: Vec<_> = vhosts.into_values().map(|plan| plan.additions).collect();
+        let find_or_make =
+            |spec: &VHostSpec| self.node.vhost(&spec.name).unwrap_or_else(|| self.node.unlisted_vhost(spec.clone()));
+        let vhosts: Vec<_> = additions.iter().map(|additions| find_or_make(&additions.spec)).collect();
+        let node_wide = |edits: &mut Edits| {
+            self.change_access(edits, users.into_iter().map(AccessChange::PutUser));
+            // Topic permissions only restrict, so they come before the permissions that they restrict.
+            self.change_access(edits, topic_permissions.into_iter().map(AccessChange::PutTopicPermissions));
+            self.change_access(edits, permissions.into_iter().map(AccessChange::PutPermissions));
+            for parameter in global_parameters {
+                edits.put(&parameter);
+                self.put_global_parameter(parameter);
             }
-            edit_each(&vhost, exchanges, warnings, |editor, exchange| editor.declare_exchange(exchange, operator))?;
-            edit_each(&vhost, queues, warnings, |editor, queue| editor.declare_queue(queue, true, operator))?;
-            edit_each(&vhost, bindings, warnings, |editor, binding| editor.bind(binding, operator))?;
-        }
-
-        let mut edits = Edits::default();
-        self.change_access(&mut edits, plan.users.into_iter().map(AccessChange::PutUser));
-        self.change_access(&mut edits, plan.topic_permissions.into_iter().map(AccessChange::PutTopicPermissions));
-        self.change_access(&mut edits, plan.permissions.into_iter().map(AccessChange::PutPermissions));
-        for parameter in plan.global_parameters {
-            edits.put(&parameter);
-            self.put_global_parameter(parameter);
-        }
-        self.node.store().define(edits);
+        };
+        let list_vhosts = || vhosts.iter().for_each(|vhost| self.node.list_vhost(vhost));
+        let changes = vhosts.iter().map(|vhost| &**vhost).zip(additions).collect();
+        let refusals = vhost::import(self.node.store(), changes, node_wide, list_vhosts)?;
+        warnings.extend(refusals.iter().map(|refusal| format!("an item was left out: {refusal}")));
+        vhosts.iter().for_each(|vhost| self.announce_policies(&vhost.name));
         Ok(())
     }
-}
-
-/// The items were checked, so one fails only if a client has changed the topology since. That earns a warning.
-fn edit_each<T, R>(
-    vhost: &VHost,
-    items: Vec<T>,
-    warnings: &mut Vec<String>,
-    edit: impl Fn(&mut Editor, T) -> Result<R, BrokerError>,
-) -> Result<()> {
-    let mut items = items.into_iter();
-    while items.len() > 0 {
-        let mut editor = vhost.edit()?;
-        let failures = items.by_ref().take(EDITS_AT_ONCE).filter_map(|item| edit(&mut editor, item).err());
-        warnings.extend(failures.map(|error| format!("an item was left out: {error}")));
-    }
-    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Display;
+use std::sync::Arc;
 
 use serde_json::Value as Json;
 
@@ -12,19 +13,20 @@ use super::{
 };
 use crate::access::{Permissions, TopicPermissions, User, UserLimits};
 use crate::admin::error::{check_name, invalid};
+use crate::admin::policy_warnings::PolicyWarnings;
 use crate::admin::{Admin, AdminError, Limits, Password, Result, lenient, with_queue_type};
 use crate::error::RESERVED_PREFIX;
-use crate::policy::{Policy, PolicyKind};
+use crate::policy::PolicyKind;
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::routing::{Binding, Destination, ExchangeSpec, Router};
-use crate::vhost::VHostSpec;
+use crate::vhost::Additions;
 use crate::wire::{Table, Value};
 
 #[derive(Default)]
 pub struct ImportReport {
     /// How many items of each of the document's lists were taken, by the list's name.
     pub imported: Vec<(&'static str, u64)>,
-    /// One line for each thing that was left out.
+    /// One line for each thing that was left out, and each policy that will not do what it says.
     pub warnings: Vec<String>,
 }
 
@@ -38,11 +40,7 @@ pub struct Plan {
 }
 
 pub struct VhostPlan {
-    pub spec: VHostSpec,
-    pub policies: Vec<Policy>,
-    pub queues: Vec<QueueSpec>,
-    pub exchanges: Vec<ExchangeSpec>,
-    pub bindings: Vec<Binding>,
+    pub additions: Additions,
     /// A model of the vhost that each item is tried on, so that it meets the very checks that the real one makes.
     model: Router<QueueSpec>,
     /// What the document defines and this broker cannot. Its bindings are left out with it.
@@ -81,10 +79,12 @@ impl Plan {
             |one| format!("policy '{}'", one.name),
             |planner, one| planner.policy(one.vhost.as_deref(), PolicyKind::User, &one.name, &mut one.rule),
         )?;
+        // The policies are complete by now, so exchanges and queues are matched against them as they are planned.
         planner.each("exchanges", document.exchanges, |one| format!("exchange '{}'", one.name), Planner::exchange)?;
         planner.each("queues", document.queues, |one| format!("queue '{}'", one.name), Planner::queue)?;
         let label = |one: &BindingDefinition| format!("the binding of '{}' to '{}'", one.destination, one.source);
         planner.each("bindings", document.bindings, label, Planner::binding)?;
+        planner.report.warnings.extend(planner.plan.vhosts.values().flat_map(VhostPlan::policy_warnings));
         Ok((planner.plan, planner.report))
     }
 }
@@ -215,10 +215,10 @@ impl Planner<'_> {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(VhostPlan::new(self.admin, &vhost.name)?),
         };
-        plan.spec.describe(vhost.beside.clone())?;
-        plan.spec.describe(vhost.metadata.clone())?;
+        plan.additions.spec.describe(vhost.beside.clone())?;
+        plan.additions.spec.describe(vhost.metadata.clone())?;
         if !vhost.limits.is_empty() {
-            plan.spec.set_limits(&vhost.limits)?;
+            plan.additions.spec.set_limits(&vhost.limits)?;
         }
         for option in BTreeSet::from_iter(vhost.beside.not_built().chain(vhost.metadata.not_built())) {
             self.leave_out(format_args!("{option} of vhost '{}'", vhost.name), "Leveret does not have it");
@@ -245,7 +245,7 @@ impl Planner<'_> {
             }
             VHOST_LIMITS => {
                 let limits: Limits = lenient::object(&*value).map_err(invalid)?;
-                self.within(vhost.as_deref())?.spec.set_limits(&limits).map(|()| true)
+                self.within(vhost.as_deref())?.additions.spec.set_limits(&limits).map(|()| true)
             }
             _ => Ok(self.leave_out(
                 format_args!("{component} '{name}'"),
@@ -265,7 +265,9 @@ impl Planner<'_> {
                 return Ok(false);
             }
         }
-        self.within(vhost)?.policies.push(rule.checked(kind, name)?);
+        let additions = &mut self.within(vhost)?.additions;
+        let (kept, _) = Arc::make_mut(&mut additions.policies).put(rule.checked(kind, name)?);
+        additions.policies_set.push(kept);
         Ok(true)
     }
 
@@ -273,7 +275,7 @@ impl Planner<'_> {
         let ExchangeDefinition { ref name, ref kind, durable, auto_delete, internal, .. } = *exchange;
         let plan = self.within(exchange.vhost.as_deref())?;
         let (exists, what) =
-            (plan.model.exchange(name).is_some(), format!("exchange '{name}' in vhost '{}'", plan.spec.name));
+            (plan.model.exchange(name).is_some(), format!("exchange '{name}' in vhost '{}'", plan.additions.spec.name));
         if name.is_empty() || name.starts_with(RESERVED_PREFIX) {
             // RabbitMQ exports some of its own, such as amq.rabbitmq.log.
             plan.left_out.extend((!exists).then(|| Destination::Exchange(name.clone())));
@@ -295,7 +297,8 @@ impl Planner<'_> {
             arguments: table(&exchange.arguments)?,
         };
         match plan.model.declare_exchange(spec.clone()) {
-            Ok(is_new) => plan.exchanges.extend(is_new.then_some(spec)),
+            Ok(true) => plan.additions.exchanges.push((spec, plan.additions.policies.for_exchange(name))),
+            Ok(false) => {}
             Err(difference) if exists => {
                 return Ok(self.leave_out(what, format_args!("it exists; {difference}")));
             }
@@ -310,7 +313,7 @@ impl Planner<'_> {
         let arguments = with_queue_type(table(&queue.arguments)?, kind.as_deref());
         let admin = self.admin;
         let plan = self.within(queue.vhost.as_deref())?;
-        let vhost = plan.spec.name.clone();
+        let vhost = plan.additions.spec.name.clone();
         let what = format_args!("queue '{name}' in vhost '{vhost}'");
         if arguments.get(TYPE_ARGUMENT).and_then(Value::as_str) == Some("stream") {
             plan.left_out.insert(Destination::Queue(name.clone()));
@@ -318,16 +321,17 @@ impl Planner<'_> {
         }
         let spec =
             QueueSpec { name: name.clone(), durable, exclusive: false, auto_delete, arguments: arguments.sorted() };
-        let spec = spec.validated(&vhost, admin.default_queue_type(&plan.spec))?;
+        let spec = spec.validated(&vhost, admin.default_queue_type(&plan.additions.spec))?;
         if let Some(existing) = plan.model.queue(name) {
             let sameness = existing.check_equivalent(&spec, &vhost);
             return Ok(
                 sameness.map_or_else(|error| self.leave_out(what, format_args!("it exists; {error}")), |()| true)
             );
         }
-        plan.spec.check_queue_limit(&plan.model, name)?;
+        plan.additions.spec.check_queue_limit(&plan.model, name)?;
         plan.model.add_queue(name, spec.clone());
-        plan.queues.push(spec);
+        let applied = plan.additions.policies.for_queue(&spec);
+        plan.additions.queues.push((spec, applied));
         Ok(true)
     }
 
@@ -341,6 +345,12 @@ impl Planner<'_> {
             DestinationType::Exchange => Destination::Exchange(name.clone()),
         };
         let plan = self.within(binding.vhost.as_deref())?;
+        // RabbitMQ exports the bindings of its own exchanges, such as amq.rabbitmq.log, but not the exchanges.
+        if source.starts_with("amq.rabbitmq.") && plan.model.exchange(source).is_none() {
+            return Ok(
+                self.leave_out(format_args!("the binding of '{name}' to '{source}'"), "Leveret has no such exchange")
+            );
+        }
         let is_left_out = |end: &Destination| plan.left_out.contains(end);
         if !plan.left_out.is_empty()
             && (is_left_out(&destination) || is_left_out(&Destination::Exchange(source.clone())))
@@ -350,7 +360,7 @@ impl Planner<'_> {
         let checked =
             Binding { source: source.clone(), destination, key: key.clone(), arguments: table(&binding.arguments)? };
         let is_new = plan.model.bind(checked.clone())?.is_some();
-        plan.bindings.extend(is_new.then_some(checked));
+        plan.additions.bindings.extend(is_new.then_some(checked));
         Ok(true)
     }
 }
@@ -365,8 +375,22 @@ impl VhostPlan {
                 model.declare_exchange(exchange.spec)?;
             }
         }
-        let (policies, queues, exchanges, bindings, left_out) = Default::default();
-        Ok(Self { spec, policies, queues, exchanges, bindings, model, left_out })
+        let policies = admin.vhost(name).map(|vhost| vhost.topology().policies.clone()).unwrap_or_default();
+        let (policies_set, queues, exchanges, bindings, left_out) = Default::default();
+        Ok(Self { additions: Additions { spec, policies, policies_set, queues, exchanges, bindings }, model, left_out })
+    }
+
+    fn policy_warnings(&self) -> Vec<String> {
+        let Additions { spec, policies, policies_set, queues, .. } = &self.additions;
+        let mut warnings = PolicyWarnings::about(&spec.name, policies_set.iter().map(|policy| &**policy));
+        queues.iter().for_each(|(queue, applied)| warnings.consider_new(queue, applied));
+        if !policies_set.is_empty() {
+            let new: HashSet<_> = queues.iter().map(|(queue, _)| &queue.name).collect();
+            for existing in self.model.queues().filter(|queue| !new.contains(&queue.name)) {
+                warnings.consider(existing, &policies.for_queue(existing));
+            }
+        }
+        warnings.lines()
     }
 }
 

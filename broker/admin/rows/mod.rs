@@ -1,6 +1,6 @@
 //! What listings show, worked out once for gRPC, the HTTP API and the console.
 //!
-//! A row is cheap to make. What costs more, such as matching policies, is worked out when it is asked for, so that one
+//! A row is cheap to make. What costs more, such as a queue's settings, is worked out when it is asked for, so that one
 //! page of a long list costs little.
 
 mod clients;

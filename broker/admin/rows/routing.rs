@@ -6,9 +6,8 @@ use super::{InVhost, Scope};
 use crate::admin::topology::sorted;
 use crate::admin::{Admin, Result};
 use crate::error::Resource;
-use crate::policy::Target;
 use crate::queue::Queue;
-use crate::routing::{Binding, Destination, Exchange, ExchangeSpec, Router};
+use crate::routing::{Binding, Destination, Exchange, ExchangeSpec, Router, Snapshot};
 use crate::vhost::{Topology, VHost};
 use crate::wire::Table;
 
@@ -23,7 +22,7 @@ pub struct ExchangeRow {
 
 impl ExchangeRow {
     fn of(vhost: &VHost, topology: &Topology, exchange: &Exchange<Arc<Queue>>) -> Self {
-        let policy = topology.policies.matching(&exchange.spec().name, Target::Exchange).policy;
+        let policy = topology.policy_of_exchange(&exchange.spec().name);
         Self {
             vhost: vhost.name.clone(),
             spec: exchange.spec().clone(),
@@ -67,7 +66,8 @@ impl Admin {
     /// The default exchange's binding to each queue is among them.
     pub fn list_bindings(&self, scope: &Scope) -> Vec<InVhost<Binding>> {
         scope.gather(|vhost| {
-            listed(vhost, |router| router.queues().map(implicit_binding).chain(router.bindings().cloned()).collect())
+            let Snapshot { queues, bindings, .. } = vhost.topology().router.snapshot();
+            sorted(queues.iter().map(implicit_binding).chain(bindings.into_iter().map(Arc::unwrap_or_clone)).collect())
         })
     }
 

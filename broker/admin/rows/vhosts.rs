@@ -41,10 +41,9 @@ impl Totals {
         let channels = connections.iter().map(|connection| connection.channel_count).sum();
         let mut totals = Self { connections: connections.len() as u64, channels, ..Self::default() };
         for vhost in &scope.0 {
-            let topology = vhost.topology();
             totals.vhosts += 1;
-            totals.exchanges += topology.router.exchanges().len() as u64;
-            for queue in topology.all_queues() {
+            totals.exchanges += vhost.topology().router.exchanges().len() as u64;
+            for queue in vhost.all_queues() {
                 let stats = queue.stats();
                 if queue.holds_delayed {
                     totals.delayed += stats.ready;

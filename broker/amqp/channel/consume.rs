@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
+use foldhash::HashSet;
+
 use super::Channel;
 use super::reply_to::PSEUDO_QUEUE;
 use super::unacked::{Sent, Unacked};
@@ -24,9 +26,17 @@ pub struct Source {
     queue: Arc<Queue>,
     /// Absent for `basic.get`.
     consumer: Option<ConsumerId>,
+    /// From the consumer's own `x-consumer-timeout`.
+    timeout: Option<Micros>,
 }
 
 impl Source {
+    /// When a delivery made at `delivered_at` has waited too long for its acknowledgement.
+    fn deadline(&self, session: &Session, state: &State, delivered_at: Micros) -> Micros {
+        let general = || state.settings().consumer_timeout.or(session.node.config.consumer_timeout).map(micros);
+        self.timeout.or_else(general).map_or(NEVER, |timeout| delivered_at.saturating_add(timeout))
+    }
+
     #[inline]
     pub fn settle(&self, batch: &mut Batch, run: Run, how: Disposition) {
         batch.settle(&self.queue, run, self.consumer, how);
@@ -38,8 +48,6 @@ pub struct Consumer {
     id: ConsumerId,
     source: Arc<Source>,
     info: Arc<ConsumerInfo>,
-    /// From its own `x-consumer-timeout`.
-    timeout: Option<Micros>,
 }
 
 impl Consumer {
@@ -93,25 +101,19 @@ struct Courier<'a> {
 }
 
 impl Courier<'_> {
-    fn deadline(session: &Session, state: &State, own: Option<Micros>) -> Micros {
-        let timeout =
-            own.or_else(|| state.settings().consumer_timeout.or(session.node.config.consumer_timeout).map(micros));
-        timeout.map_or(NEVER, |timeout| session.now.saturating_add(timeout))
-    }
-
     /// `announce` makes the method frame from a message's tag, envelope and whether it is redelivered.
     #[inline(always)]
     fn send<'m>(&mut self, delivery: &Delivery<'m>, announce: impl Fn(u64, &Envelope<'m>, bool) -> Method<'m>) {
         if let Some((unacked, source)) = &mut self.unacked {
-            let (run, times_out_at) = (delivery.run, self.times_out_at);
+            let (run, delivered_at) = (delivery.run, self.session.now);
             unacked.push(Sent {
                 first_tag: *self.last_tag + 1,
                 run,
                 open: run.mask,
-                times_out_at,
+                delivered_at,
                 source: source.clone(),
             });
-            self.session.next_timeout = self.session.next_timeout.min(times_out_at);
+            self.session.next_timeout = self.session.next_timeout.min(self.times_out_at);
         }
         let output = &mut self.session.output;
         for (message, redelivered, delivery_count) in delivery.messages() {
@@ -188,17 +190,17 @@ impl Channel {
         };
         self.info.consumers.lock().insert(tag.clone(), info.clone());
         self.consumer_tags.insert(tag.clone(), key.1);
-        let source = Arc::new(Source { queue, consumer: Some(id) });
-        self.consumers.insert(key.1, Consumer { tag: tag.clone(), id, source, info, timeout });
+        let source = Arc::new(Source { queue, consumer: Some(id), timeout });
+        self.consumers.insert(key.1, Consumer { tag: tag.clone(), id, source, info });
         Ok(tag)
     }
 
     /// Writes what a consumer was dealt, while the output has room. Returns whether more is waiting.
     #[inline]
     pub fn collect(&mut self, session: &mut Session, consumer: u64) -> bool {
-        let Some(Consumer { tag, id, source, info, timeout }) = self.consumers.get(&consumer) else { return false };
+        let Some(Consumer { tag, id, source, info }) = self.consumers.get(&consumer) else { return false };
         let mut state = source.queue.lock();
-        let times_out_at = Courier::deadline(session, &state, *timeout);
+        let times_out_at = source.deadline(session, &state, session.now);
         let unacked = info.ack_required.then_some((&mut self.unacked, source));
         let mut courier =
             Courier { session, channel: self.number, last_tag: &mut self.last_tag, unacked, times_out_at };
@@ -223,9 +225,9 @@ impl Channel {
             return Ok(Poll::Pending);
         }
         let queue = session.vhost.readable_queue(&self.queue_name(queue)?, session.actor())?;
-        let source = Arc::new(Source { queue, consumer: None });
+        let source = Arc::new(Source { queue, consumer: None, timeout: None });
         let mut state = source.queue.lock();
-        let times_out_at = Courier::deadline(session, &state, None);
+        let times_out_at = source.deadline(session, &state, session.now);
         let unacked = (!no_ack).then_some((&mut self.unacked, &source));
         let mut courier =
             Courier { session, channel: self.number, last_tag: &mut self.last_tag, unacked, times_out_at };
@@ -280,14 +282,15 @@ impl Channel {
     }
 
     pub(super) fn set_prefetch(&mut self, session: &Session, count: u16, global: bool) {
-        if global {
-            self.shared_prefetch.set_limit(count);
-        } else {
+        // As in RabbitMQ, a limit for each consumer lifts that of the channel.
+        let shared_changes = global || self.shared_prefetch.is_limited();
+        self.shared_prefetch.set_limit(if global { count } else { 0 });
+        if !global {
             self.prefetch = count;
             self.info.prefetch.store(count, Relaxed);
         }
         let own = (!global && session.capabilities.live_prefetch).then_some(count);
-        for consumer in self.consumers.values().filter(|_| global || own.is_some()) {
+        for consumer in self.consumers.values().filter(|_| shared_changes || own.is_some()) {
             own.into_iter().for_each(|count| consumer.info.prefetch.store(count, Relaxed));
             consumer.source.queue.lock().reconsider(consumer.id, own);
         }
@@ -303,9 +306,15 @@ impl Channel {
     }
 
     /// Fails if a delivery has waited too long for its acknowledgement. Otherwise returns when one will have.
-    pub fn check_timeouts(&self, now: Micros) -> Result<Micros, AmqpError> {
-        match self.unacked.next_timeout() {
-            next if next > now => Ok(next),
+    /// The time-outs are looked up afresh, so a policy reaches deliveries that were made before it was set.
+    pub fn check_timeouts(&self, session: &Session) -> Result<Micros, AmqpError> {
+        let mut seen = HashSet::default();
+        let oldest_of_each =
+            self.unacked.iter().filter(|sent| seen.insert((sent.source.queue.id, sent.source.timeout)));
+        let deadlines =
+            oldest_of_each.map(|sent| sent.source.deadline(session, &sent.source.queue.lock(), sent.delivered_at));
+        match deadlines.min().unwrap_or(NEVER) {
+            next if next > session.now => Ok(next),
             _ => Err(AmqpError::precondition_failed(format!(
                 "delivery acknowledgement on channel {} timed out; the time allowed is set by consumer_timeout",
                 self.number

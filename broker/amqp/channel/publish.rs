@@ -149,7 +149,9 @@ impl Channel {
         let publisher =
             self.transaction.as_mut().map_or(&mut session.publisher, |transaction| &mut transaction.publisher);
         let index = publisher.stage(&message, session.now)?;
-        if index.is_none() && !self.send_reply(session, &message) && mandatory {
+        let may_be_reply = publisher.take_had_extra_keys() || index.is_none();
+        let replied = may_be_reply && self.send_replies(session, &message);
+        if index.is_none() && !replied && mandatory {
             let out = self.transaction.as_mut().map(|transaction| &mut transaction.returns);
             let (frame_max, code) = (session.output.frame_max, ReplyCode::NoRoute);
             let out = out.unwrap_or(session.output.frames());

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::clock::{Micros, NEVER};
+use crate::clock::Micros;
 use crate::store::Run;
 use crate::wire::AmqpError;
 
@@ -13,7 +13,7 @@ pub struct Sent<S> {
     pub run: Run,
     /// Those of `run` that this entry still answers for.
     pub open: u64,
-    pub times_out_at: Micros,
+    pub delivered_at: Micros,
     /// Where they came from.
     pub source: S,
 }
@@ -102,8 +102,9 @@ impl<S> Unacked<S> {
         (self.entries, self.spent) = (entries.into(), 0);
     }
 
-    pub fn next_timeout(&self) -> Micros {
-        self.entries.iter().filter(|entry| entry.open != 0).map(|entry| entry.times_out_at).min().unwrap_or(NEVER)
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &Sent<S>> {
+        self.entries.iter().filter(|entry| entry.open != 0)
     }
 }
 
@@ -120,7 +121,7 @@ mod tests {
             let (mut unacked, mut model, mut next_tag) = (Unacked::default(), BTreeMap::new(), 1);
             for block in 0..200 {
                 let run = Run { block, word: 0, mask: random.choice([u64::MAX, 1, random.clone().u64(1..)]).unwrap() };
-                unacked.push(Sent { first_tag: next_tag, run, open: run.mask, times_out_at: NEVER, source: () });
+                unacked.push(Sent { first_tag: next_tag, run, open: run.mask, delivered_at: 0, source: () });
                 model.extend((next_tag..).zip(run.indexes().map(|index| (block, index))));
                 next_tag += u64::from(run.count()) + random.u64(0..2);
 

@@ -246,6 +246,7 @@ impl Channels {
             for signal in self.signals.drain(..) {
                 match signal {
                     Signal::Deliveries(key) => session.ready_consumers.push_back(key),
+                    Signal::PoliciesChanged => session.next_timeout = session.now,
                     Signal::Replies => session.replies_wait = true,
                     Signal::QueueDeleted((number, consumer)) => {
                         self.open.find(number).into_iter().for_each(|channel| channel.queue_deleted(session, consumer));
@@ -282,7 +283,7 @@ impl Channels {
         }
         self.session.next_timeout = NEVER;
         self.check_each(|channel, session| {
-            channel.check_timeouts(session.now).map(|next| session.next_timeout = session.next_timeout.min(next))
+            channel.check_timeouts(session).map(|next| session.next_timeout = session.next_timeout.min(next))
         })
     }
 

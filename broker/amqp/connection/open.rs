@@ -108,8 +108,9 @@ impl Open {
         self.channels.session.client.sent_bytes.fetch_add(len as u64, Relaxed);
     }
 
+    /// RabbitMQ closes a connection after two to three silent intervals. A client that it would keep is kept here.
     fn silence_deadline(&self) -> Micros {
-        self.last_heard.saturating_add(self.heartbeat.saturating_mul(2))
+        self.last_heard.saturating_add(self.heartbeat.saturating_mul(3))
     }
 
     fn next_heartbeat(&self) -> Micros {

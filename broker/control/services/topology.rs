@@ -93,13 +93,14 @@ impl topology_server::Topology for Service {
         scoped(request, Admin::list_bindings, binding_row, |rows| Bindings { rows }).await
     }
 
-    async fn set_policy(&self, request: Request<Policy>) -> Reply<Empty> {
+    async fn set_policy(&self, request: Request<Policy>) -> Reply<Warnings> {
         let (admin, Policy { vhost, name, operator, pattern, apply_to, definition, priority }) = open(request);
         let definition = serde_json::from_str(&definition)
             .map_err(|error| invalid(format!("the definition is not JSON: {error}")))?;
         let rule =
             PolicyRule { pattern, apply_to: Some(apply_to).filter(|name| !name.is_empty()), definition, priority };
-        done(admin.set_policy(&vhost, policy_kind(operator), &name, &rule).await)
+        let set = admin.set_policy(&vhost, policy_kind(operator), &name, &rule).await?;
+        Ok(Response::new(Warnings { warnings: set.warnings }))
     }
 
     async fn clear_policy(&self, request: Request<ClearPolicyRequest>) -> Reply<Empty> {
@@ -137,22 +138,27 @@ impl topology_server::Topology for Service {
             Ok(serde_json::to_string_pretty(&admin.export(None)?).expect("its keys are strings") + "\n")
         };
         let json = Bytes::from(open(request).0.off_thread(write).await?);
-        let chunk = |chunk| Ok(DefinitionsChunk { json: json.slice_ref(chunk), dry_run: false });
+        let chunk = |chunk| Ok(DefinitionsChunk { json: json.slice_ref(chunk), dry_run: false, vhost: None });
         Ok(Response::new(Box::pin(tokio_stream::iter(json.chunks(CHUNK_BYTES).map(chunk).collect::<Vec<_>>()))))
     }
 
     async fn import_definitions(&self, request: Request<Streaming<DefinitionsChunk>>) -> Reply<ImportReport> {
         let (admin, mut chunks) = open(request);
-        let (mut json, mut dry_run) = (Vec::new(), false);
+        let (mut json, mut dry_run, mut vhost) = (Vec::new(), false, None);
         while let Some(chunk) = chunks.message().await? {
             if json.len() + chunk.json.len() > MAX_DEFINITIONS_BYTES {
                 return Err(invalid(format!("the definitions are larger than {} MiB", MAX_DEFINITIONS_BYTES >> 20)));
             }
             dry_run |= chunk.dry_run;
+            vhost = vhost.or(chunk.vhost);
             json.extend_from_slice(&chunk.json);
         }
         let definitions = admin.off_thread(move |_| Definitions::parse(&json)).await?;
-        let report = admin.import(definitions, None, dry_run).await?;
+        let into = vhost.as_deref().filter(|_| !definitions.names_vhosts());
+        let mut report = admin.import(definitions, into, dry_run).await?;
+        if let (Some(vhost), None) = (&vhost, into) {
+            report.warnings.push(format!("the definitions name their own vhosts, so '{vhost}' was not used"));
+        }
         let imported =
             report.imported.into_iter().map(|(kind, count)| import_report::Tally { kind: kind.into(), count });
         Ok(Response::new(ImportReport { imported: imported.collect(), warnings: report.warnings }))

@@ -3,6 +3,7 @@
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -17,13 +18,17 @@ use crate::http::payload::Payload;
 use crate::routing::{Binding, Destination};
 use crate::wire::Table;
 
-/// The routing key, then `~` and a digest if there are arguments. With neither, `~`.
+/// The routing key as a form would escape it, then `~` and a digest if there are arguments. With neither, `~`.
 pub fn properties_key(Binding { key, arguments, .. }: &Binding) -> String {
+    let escaped = segment(key).replace("%20", "+");
     if arguments.is_empty() {
-        return if key.is_empty() { "~".into() } else { segment(key) };
+        return if key.is_empty() { "~".into() } else { escaped };
     }
-    let digest = Sha256::digest(arguments.clone().sorted().to_bytes());
-    format!("{}~{}", segment(key), BASE64_URL_SAFE_NO_PAD.encode(&digest[..9]))
+    format!("{escaped}~{}", digest(arguments))
+}
+
+fn digest(arguments: &Table) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(arguments.clone().sorted().to_bytes())[..9])
 }
 
 impl Row for InVhost<Binding> {
@@ -91,9 +96,19 @@ pub fn between(call: &Call) -> Reply {
     reply(call, joining(call)?)
 }
 
+/// As in RabbitMQ, the key in the address is unescaped once more, so a properties key works whether or not the client
+/// escaped it again. Failing that, it is taken as a plain routing key.
 fn find(call: &Call) -> Result<Binding> {
-    let found = joining(call)?.into_iter().find(|binding| properties_key(binding) == call.names.key);
-    found.ok_or_else(Refusal::not_found)
+    let (bindings, given) = (joining(call)?, &call.names.key);
+    let (escaped, wanted_digest) = given.split_once('~').unwrap_or((given, ""));
+    let key = percent_decode_str(&escaped.replace('+', " ")).decode_utf8_lossy().into_owned();
+    let has_arguments = |one: &Binding| match wanted_digest {
+        "" => one.arguments.is_empty(),
+        wanted => digest(&one.arguments) == wanted,
+    };
+    let by_properties = bindings.iter().find(|one| one.key == key && has_arguments(one));
+    let by_plain_key = || bindings.iter().find(|one| one.key == *given && one.arguments.is_empty());
+    by_properties.or_else(by_plain_key).cloned().ok_or_else(Refusal::not_found)
 }
 
 pub fn show(call: &Call) -> Reply {

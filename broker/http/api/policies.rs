@@ -37,7 +37,7 @@ pub fn changes(kind: PolicyKind) -> MethodRouter<Arc<Site>> {
 
 async fn set(call: Call, payload: Payload, kind: PolicyKind) -> Reply {
     let rule = payload.json().await?;
-    stored(call.governing().set_policy(&call.names.vhost, kind, &call.names.name, &rule).await?)
+    stored(call.governing().set_policy(&call.names.vhost, kind, &call.names.name, &rule).await?.is_new)
 }
 
 async fn clear(call: Call, kind: PolicyKind) -> Reply {

@@ -82,6 +82,8 @@ pub enum Signal {
     Close(String),
     /// There are direct replies to take.
     Replies,
+    /// The time-outs of deliveries that it holds may have changed.
+    PoliciesChanged,
 }
 
 struct Mailbox {

@@ -84,8 +84,10 @@ impl State {
             SeenKey { digest, lasts: settings.ttl.map_or(while_queued, |ttl| Lasts::Until(self.now + micros(ttl))) };
         let keys = self.seen_keys.get_or_insert_default();
         keys.insert(key, durable);
-        self.counters.keys_forgotten +=
-            keys.prune(settings.max_keys, |lasts| is_in_force(lasts, &self.backlog, self.now));
+        self.counters.keys_forgotten += keys
+            .prune(settings.max_keys.map_or(usize::MAX, |most| most as usize), |lasts| {
+                is_in_force(lasts, &self.backlog, self.now)
+            });
         if durable {
             self.record(QueueChange::Key(key));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Editor;
 use crate::access::{Permission, ResourceKind};
 use crate::error::BrokerError;
-use crate::policy::Target;
+use crate::policy::Policy;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::QueueSpec;
 use crate::queue::{Identity, Queue, State};
@@ -18,14 +18,28 @@ use crate::wire::Value;
 impl Editor<'_> {
     /// Returns whether the exchange is new.
     pub fn declare_exchange(&mut self, spec: ExchangeSpec, actor: Actor) -> Result<bool, BrokerError> {
-        actor.may(Permission::Configure, ResourceKind::Exchange, &spec.name)?;
-        let alternate = spec.arguments.get("alternate-exchange").and_then(Value::as_str);
-        if let Some(alternate) = alternate.filter(|_| self.topology.router.exchange(&spec.name).is_none()) {
-            actor.may(Permission::Read, ResourceKind::Exchange, &spec.name)?;
-            actor.may(Permission::Write, ResourceKind::Exchange, alternate)?;
+        self.authorize(actor, |grant| grant.check(Permission::Configure, ResourceKind::Exchange, &spec.name))?;
+        if self.topology.router.exchange(&spec.name).is_some() {
+            return self.put_exchange(spec, None);
         }
+        if let Some(alternate) = spec.arguments.get("alternate-exchange").and_then(Value::as_str) {
+            self.authorize(actor, |grant| {
+                grant.check(Permission::Read, ResourceKind::Exchange, &spec.name)?;
+                grant.check(Permission::Write, ResourceKind::Exchange, alternate)
+            })?;
+        }
+        let policy = self.match_policies(|policies| policies.for_exchange(&spec.name))?;
+        self.put_exchange(spec, policy)
+    }
+
+    /// The last step of a declaration. `policy` is used only if the exchange is new.
+    pub(super) fn put_exchange(
+        &mut self,
+        spec: ExchangeSpec,
+        policy: Option<Arc<Policy>>,
+    ) -> Result<bool, BrokerError> {
         let holder = (spec.kind == ExchangeKind::Delayed).then(|| self.next_queue_id());
-        let created = self.add_exchange(spec.clone(), || holder.map(|id| (id, State::default())))?;
+        let created = self.insert_exchange(spec.clone(), policy, || holder.map(|id| (id, State::default())))?;
         self.durable |= spec.durable;
         if created && spec.durable {
             self.edits.put(&StoredExchange { vhost: self.name(), holder, spec });
@@ -33,9 +47,10 @@ impl Editor<'_> {
         Ok(created)
     }
 
-    pub(in crate::vhost) fn add_exchange(
+    pub(in crate::vhost) fn insert_exchange(
         &mut self,
         spec: ExchangeSpec,
+        policy: Option<Arc<Policy>>,
         holder: impl FnOnce() -> Option<(QueueId, State)>,
     ) -> Result<bool, BrokerError> {
         let (name, durable) = (spec.name.clone(), spec.durable);
@@ -48,20 +63,13 @@ impl Editor<'_> {
             let holder = self.make_queue(identity, QueueSettings::default(), state);
             self.topology.router.set_holder(&name, holder);
         }
-        self.apply_exchange_policy(&name);
+        self.keep_exchange_policy(&name, policy);
         Ok(true)
-    }
-
-    pub(super) fn apply_exchange_policy(&mut self, name: &str) {
-        let policy = self.topology.policies.matching(name, Target::Exchange).policy;
-        let alternate = policy.as_ref().and_then(|policy| policy.definition.get("alternate-exchange")?.as_str());
-        self.topology.router.set_policy_alternate(name, alternate);
-        self.routes_changed();
     }
 
     /// Returns whether there was such an exchange.
     pub fn delete_exchange(&mut self, name: &str, if_unused: bool, actor: Actor) -> Result<bool, BrokerError> {
-        actor.may(Permission::Configure, ResourceKind::Exchange, name)?;
+        self.authorize(actor, |grant| grant.check(Permission::Configure, ResourceKind::Exchange, name))?;
         let removed = self.topology.router.delete_exchange(name, if_unused)?;
         let existed = !removed.exchanges.is_empty();
         self.durable |= !existed;
@@ -72,6 +80,10 @@ impl Editor<'_> {
     /// Returns whether the binding is new.
     pub fn bind(&mut self, binding: Binding, actor: Actor) -> Result<bool, BrokerError> {
         self.check_binding(&binding, actor)?;
+        self.put_binding(binding)
+    }
+
+    pub(super) fn put_binding(&mut self, binding: Binding) -> Result<bool, BrokerError> {
         let durable = self.is_durable(&binding);
         let added = self.topology.router.bind(binding)?;
         self.durable |= durable;
@@ -79,7 +91,7 @@ impl Editor<'_> {
         if durable {
             self.edits.put(&StoredBinding { vhost: self.name(), binding: Binding::clone(&binding) });
         }
-        self.routes_changed();
+        self.routes_changed = true;
         Ok(true)
     }
 
@@ -93,19 +105,25 @@ impl Editor<'_> {
         Ok(existed)
     }
 
-    fn check_binding(&self, binding: &Binding, actor: Actor) -> Result<(), BrokerError> {
+    fn check_binding(&mut self, binding: &Binding, actor: Actor) -> Result<(), BrokerError> {
+        let Binding { source, destination, key, .. } = binding;
+        let kind =
+            if matches!(destination, Destination::Queue(_)) { ResourceKind::Queue } else { ResourceKind::Exchange };
+        let mut topic_verdict = Ok(());
+        self.authorize(actor, |grant| {
+            grant.check(Permission::Write, kind, destination.name())?;
+            topic_verdict = grant.check_topic(Permission::Read, source, key.as_bytes());
+            grant.check(Permission::Read, ResourceKind::Exchange, source)
+        })?;
         let router = &self.topology.router;
-        match &binding.destination {
-            Destination::Exchange(name) => actor.may(Permission::Write, ResourceKind::Exchange, name)?,
-            Destination::Queue(name) => {
-                actor.may(Permission::Write, ResourceKind::Queue, name)?;
-                router.queue(name).map_or(Ok(()), |queue| actor.may_use(queue))?;
-            }
+        if let Destination::Queue(name) = destination {
+            router.queue(name).map_or(Ok(()), |queue| actor.may_use(queue))?;
         }
-        actor.may(Permission::Read, ResourceKind::Exchange, &binding.source)?;
-        let on_topic = router.exchange(&binding.source).is_some_and(|source| source.spec().routes_by_topic());
-        let grant = actor.grant.filter(|_| on_topic);
-        grant.map_or(Ok(()), |grant| grant.check_topic(Permission::Read, &binding.source, binding.key.as_bytes()))
+        if router.exchange(source).is_some_and(|source| source.spec().routes_by_topic()) {
+            topic_verdict
+        } else {
+            Ok(())
+        }
     }
 
     fn is_durable(&self, binding: &Binding) -> bool {
@@ -125,8 +143,9 @@ impl Editor<'_> {
         }
         for exchange in removed.exchanges {
             self.edits.delete::<StoredExchange>((&vhost, &exchange.spec().name));
+            self.topology.exchange_policies.remove(&*exchange.spec().name);
             self.removed.extend(exchange.holder().cloned());
         }
-        self.routes_changed();
+        self.routes_changed = true;
     }
 }

@@ -1,6 +1,8 @@
 //! Changes to a vhost's topology, whoever asks for them: their checks, their effects and their journal record.
 
 mod exchanges;
+mod import;
+mod policies;
 mod queues;
 
 use std::sync::Arc;
@@ -8,16 +10,18 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::RwLockWriteGuard;
 
+pub use self::import::{Additions, import};
 use super::stored::{StoredBinding, StoredDrain, StoredExchange, StoredPolicy, StoredQueue};
-use super::{Topology, VHost, VHostSpec};
+use super::{Actor, Topology, VHost, VHostSpec};
+use crate::access::Grant;
 use crate::error::BrokerError;
-use crate::policy::{Policy, PolicyKind};
+use crate::policy::PolicyKind;
 use crate::queue::Queue;
 use crate::routing::Router;
 use crate::store::{Edits, Position};
 
 /// Has the topology to itself. Its changes are journalled as one record when it is finished or dropped, before
-/// anyone can route by them.
+/// anyone can route by them. It lets go of the lock to match the patterns of permissions and policies.
 pub struct Editor<'a> {
     vhost: &'a VHost,
     topology: RwLockWriteGuard<'a, Topology>,
@@ -27,8 +31,8 @@ pub struct Editor<'a> {
     removed: Vec<Arc<Queue>>,
     /// Whether anything durable was asked for, even if it was already so.
     durable: bool,
-    /// Exchanges follow when the editor is dropped, so that many policies cost one pass.
-    policies_changed: bool,
+    /// Cached routes are voided only once the changes are journalled, so publishers go on using them until then.
+    routes_changed: bool,
 }
 
 impl VHost {
@@ -43,19 +47,8 @@ impl VHost {
             edits: Edits::default(),
             removed: Vec::new(),
             durable: false,
-            policies_changed: false,
+            routes_changed: false,
         })
-    }
-
-    /// Brings each queue's settings in line with the policies. Call it after an [`Editor`] has changed those.
-    /// Publishers and declarations go on meanwhile.
-    pub fn apply_policies(&self) {
-        let queues: Vec<_> = self.topology().router.queues().cloned().collect();
-        for queue in queues {
-            let topology = self.topology();
-            let settings = topology.settings_of(&queue.spec);
-            queue.lock().set_settings(settings);
-        }
     }
 }
 
@@ -72,42 +65,40 @@ impl Editor<'_> {
 
     fn store(&mut self) {
         let position = self.vhost.services().store.define(std::mem::take(&mut self.edits));
+        self.stored_at(position);
+    }
+
+    fn stored_at(&mut self, position: Position) {
         self.durable |= position > 0;
         self.vhost.defined_at.fetch_max(position, Ordering::AcqRel);
+        if std::mem::take(&mut self.routes_changed) {
+            self.vhost.version.fetch_add(1, Ordering::AcqRel);
+        }
+    }
+
+    /// Runs `work` with the lock released, after journalling what was done so far. The topology may change meanwhile.
+    fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> Result<T, BrokerError> {
+        self.store();
+        let outcome = RwLockWriteGuard::unlocked(&mut self.topology, work);
+        if self.topology.deleted { Err(BrokerError::NoSuchVhost(self.vhost.name.to_string())) } else { Ok(outcome) }
+    }
+
+    /// Runs `check` on the actor's grant with the lock released. An operator has none, and passes.
+    fn authorize(
+        &mut self,
+        actor: Actor,
+        check: impl FnOnce(&Grant) -> Result<(), BrokerError>,
+    ) -> Result<(), BrokerError> {
+        actor.grant.map_or(Ok(()), |grant| self.unlocked(|| check(grant))?)
     }
 
     fn name(&self) -> Arc<str> {
         self.vhost.name.clone()
     }
 
-    fn routes_changed(&self) {
-        self.vhost.version.fetch_add(1, Ordering::AcqRel);
-    }
-
     pub fn set_spec(&mut self, spec: VHostSpec) {
         self.edits.put(&spec);
         self.topology.spec = spec;
-    }
-
-    /// Returns whether the policy is new. Queues follow at [`VHost::apply_policies`].
-    pub fn set_policy(&mut self, policy: Policy) -> bool {
-        self.edits.put(&StoredPolicy { vhost: self.name(), policy: policy.clone() });
-        let replaced = self.topology.policies.put(policy);
-        self.policies_changed = true;
-        replaced.is_none()
-    }
-
-    /// Returns whether there was such a policy. Queues follow at [`VHost::apply_policies`].
-    pub fn clear_policy(&mut self, kind: PolicyKind, name: &str) -> bool {
-        self.edits.delete::<StoredPolicy>((&self.vhost.name, (kind, name)));
-        let removed = self.topology.policies.remove(kind, name);
-        self.policies_changed = true;
-        removed.is_some()
-    }
-
-    fn apply_exchange_policies(&mut self) {
-        let names: Vec<_> = self.topology.router.exchanges().map(|exchange| exchange.spec().name.clone()).collect();
-        names.iter().for_each(|name| self.apply_exchange_policy(name));
     }
 
     /// Ends the vhost with all that is in it.
@@ -128,15 +119,12 @@ impl Editor<'_> {
         self.removed.extend(std::mem::take(&mut self.topology.draining).into_values());
         self.topology.router = Router::new(&*vhost);
         self.topology.deleted = true;
-        self.routes_changed();
+        self.routes_changed = true;
     }
 }
 
 impl Drop for Editor<'_> {
     fn drop(&mut self) {
-        if self.policies_changed {
-            self.apply_exchange_policies();
-        }
         self.store();
         for queue in &self.removed {
             let mut state = queue.lock();

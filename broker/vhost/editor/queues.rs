@@ -9,6 +9,7 @@ use super::Editor;
 use crate::access::{Permission, ResourceKind};
 use crate::clock::Micros;
 use crate::error::{BrokerError, Resource};
+use crate::policy::Applied;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::{QueueSpec, QueueType};
 use crate::queue::{Guard, Identity, Queue, State};
@@ -56,29 +57,52 @@ impl Editor<'_> {
         server_named: bool,
         actor: Actor,
     ) -> Result<(Arc<Queue>, bool), BrokerError> {
-        actor.may(Permission::Configure, ResourceKind::Queue, &spec.name)?;
-        let (spec, vhost) = (self.validate_queue(spec)?, self.name());
+        self.authorize(actor, |grant| grant.check(Permission::Configure, ResourceKind::Queue, &spec.name))?;
+        let spec = self.validate_queue(spec)?;
         self.durable |= spec.durable && !spec.exclusive;
-        if let Some(queue) = self.topology.router.queue(&spec.name) {
-            actor.may_use(queue)?;
-            queue.spec.check_equivalent(&spec, &vhost)?;
-            return Ok((queue.clone(), false));
+        if let Some(queue) = self.equivalent_queue(&spec, actor)? {
+            return Ok((queue, false));
         }
         if !server_named {
-            Resource::queue(&spec.name, &vhost).check_unreserved()?;
+            Resource::queue(&spec.name, &self.vhost.name).check_unreserved()?;
         }
         if let Some(exchange) = spec.arguments.get("x-dead-letter-exchange") {
-            actor.may(Permission::Read, ResourceKind::Queue, &spec.name)?;
-            actor.may(Permission::Write, ResourceKind::Exchange, &exchange.to_string())?;
+            self.authorize(actor, |grant| {
+                grant.check(Permission::Read, ResourceKind::Queue, &spec.name)?;
+                grant.check(Permission::Write, ResourceKind::Exchange, &exchange.to_string())
+            })?;
+        }
+        let applied = self.match_policies(|policies| policies.for_queue(&spec))?;
+        let (queue, is_new) = self.put_queue(spec, applied, actor)?;
+        // The first lock sets the timer of `x-expires`.
+        drop(queue.lock());
+        Ok((queue, is_new))
+    }
+
+    /// The queue of this name, if there is one. It must be as `spec` says.
+    fn equivalent_queue(&self, spec: &QueueSpec, actor: Actor) -> Result<Option<Arc<Queue>>, BrokerError> {
+        let Some(queue) = self.topology.router.queue(&spec.name) else { return Ok(None) };
+        actor.may_use(queue)?;
+        queue.spec.check_equivalent(spec, &self.vhost.name)?;
+        Ok(Some(queue.clone()))
+    }
+
+    /// The last step of a declaration. Somebody else may have made the queue while the lock was released.
+    pub(super) fn put_queue(
+        &mut self,
+        spec: QueueSpec,
+        applied: Applied,
+        actor: Actor,
+    ) -> Result<(Arc<Queue>, bool), BrokerError> {
+        if let Some(queue) = self.equivalent_queue(&spec, actor)? {
+            return Ok((queue, false));
         }
         self.topology.spec.check_queue_limit(&self.topology.router, &spec.name)?;
         let owner = actor.connection.filter(|_| spec.exclusive);
-        let queue = self.add_queue(self.next_queue_id(), spec, owner, State::default());
+        let queue = self.insert_queue(self.next_queue_id(), spec, owner, applied, State::default());
         if queue.is_stored() {
-            self.edits.put(&StoredQueue { vhost, id: queue.id, spec: queue.spec.clone() });
+            self.edits.put(&StoredQueue { vhost: self.name(), id: queue.id, spec: queue.spec.clone() });
         }
-        // The first lock sets the timer of `x-expires`.
-        drop(queue.lock());
         Ok((queue, true))
     }
 
@@ -91,18 +115,26 @@ impl Editor<'_> {
         Queue::new(identity, settings, state, self.vhost.shared.services.clone())
     }
 
-    pub(in crate::vhost) fn add_queue(
+    /// Puts back a stored queue at start, when nobody waits for the lock.
+    pub(in crate::vhost) fn restore_queue(&mut self, id: QueueId, spec: QueueSpec, state: State) {
+        let applied = self.topology.policies.for_queue(&spec);
+        self.insert_queue(id, spec, None, applied, state);
+    }
+
+    fn insert_queue(
         &mut self,
         id: QueueId,
         spec: QueueSpec,
         owner: Option<u64>,
+        applied: Applied,
         state: State,
     ) -> Arc<Queue> {
-        let settings = self.topology.settings_of(&spec);
+        let settings = applied.settings(&spec);
+        self.keep_queue_policies(&spec.name, applied);
         let queue =
             self.make_queue(Identity { id, vhost: self.name(), spec, owner, holds_delayed: false }, settings, state);
         self.topology.router.add_queue(queue.name(), queue.clone());
-        self.routes_changed();
+        self.routes_changed = true;
         queue
     }
 
@@ -138,7 +170,7 @@ impl Editor<'_> {
         if_empty: bool,
         actor: Actor,
     ) -> Result<Option<u64>, BrokerError> {
-        actor.may(Permission::Configure, ResourceKind::Queue, name)?;
+        self.authorize(actor, |grant| grant.check(Permission::Configure, ResourceKind::Queue, name))?;
         let Some(queue) = self.topology.router.queue(name).cloned() else {
             self.durable = true;
             return Ok(None);
@@ -168,6 +200,7 @@ impl Editor<'_> {
                 self.edits.put(&StoredDrain { vhost: self.name(), id: queue.id, spec, deleted_at });
             }
         }
+        self.topology.queue_policies.remove(queue.name());
         self.store();
         *self.vhost.shared.retired.lock() += *state.counters();
         if drains {
