@@ -7,6 +7,7 @@ pub mod clock;
 pub mod config;
 pub mod control;
 pub mod error;
+pub mod features;
 pub mod http;
 pub mod logging;
 pub mod node;

@@ -77,9 +77,14 @@ impl From<Reason> for Exit {
             | Reason::NoSuchQueue
             | Reason::NoSuchExchange
             | Reason::NoSuchConnection
+            | Reason::Protected
             | Reason::WrongPassword => Self::Data,
             Reason::NoSuchUser => Self::NoUser,
-            Reason::Invalid | Reason::NoSuchPolicy | Reason::Conflict | Reason::Unavailable => Self::Unavailable,
+            Reason::Invalid
+            | Reason::NoSuchPolicy
+            | Reason::NoSuchParameter
+            | Reason::Conflict
+            | Reason::Unavailable => Self::Unavailable,
             Reason::UserExists | Reason::Unspecified => Self::Software,
             Reason::Forbidden | Reason::Unauthenticated => Self::NoPermission,
         }

@@ -72,7 +72,8 @@ pub fn families(cli: &clap::Command) -> Vec<(&'static str, Vec<&clap::Command>)>
 /// Replaces clap's one long list of commands with a list for each family.
 pub fn with_overview(cli: clap::Command) -> clap::Command {
     let (heading, literal) = (cli.get_styles().get_header(), cli.get_styles().get_literal());
-    let width = cli.get_subcommands().map(|command| command.get_name().len()).max().unwrap_or(0);
+    // The few names that are longer push their descriptions along, rather than every one.
+    let width = 28;
     let mut template = StyledStr::from("{about}\n\n{usage-heading} {usage}\n");
     for (title, members) in families(&cli) {
         let _ = writeln!(template, "\n{heading}{title}:{heading:#}");

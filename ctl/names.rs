@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::ArgMatches;
-use leveret::control::proto::{Empty, Reason, Scope};
+use leveret::control::proto::{Empty, ListQueuesRequest, Reason, Scope};
 
 use crate::{
     client::{Client, Dialer, collect},
@@ -64,7 +64,9 @@ impl Kind {
         }
         let scope = Scope { vhost: Some(vhost.to_owned()) };
         match self {
-            Self::Queue => names!(client.topology().list_queues(scope)),
+            Self::Queue => {
+                names!(client.topology().list_queues(ListQueuesRequest { vhost: scope.vhost, detailed: false }))
+            }
             Self::Exchange => names!(client.topology().list_exchanges(scope)),
             Self::Policy => names!(client.topology().list_policies(scope)),
             Self::Vhost => names!(client.access().list_vhosts(Empty {})),

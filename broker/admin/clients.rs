@@ -25,6 +25,11 @@ impl Admin {
         clients
     }
 
+    /// Whether `connection_max` allows another.
+    pub fn has_room_for_connections(&self) -> bool {
+        self.node.config.max_connections.is_none_or(|most| self.node.clients.count() < most as u64)
+    }
+
     /// Closes up to `most` connections, oldest first, and returns how many.
     pub fn close_clients(&self, filter: ClientFilter, most: usize, explanation: &str) -> Result<usize> {
         filter.vhost.map(|vhost| self.vhost(vhost)).transpose()?;

@@ -22,11 +22,14 @@ pub enum ErrorKind {
     NoSuchQueue,
     NoSuchExchange,
     NoSuchPolicy,
+    NoSuchParameter,
     NoSuchConnection,
     UserExists,
     WrongPassword,
     /// The object's state forbids it: declared otherwise, not empty, in use, exclusive, or at a limit.
     Conflict,
+    /// The vhost is protected from deletion.
+    Protected,
     /// Nobody may do this, such as deleting a built-in exchange.
     Forbidden,
     /// The broker is stopping, or its disk has failed.

@@ -93,6 +93,19 @@ impl Admin {
         Some(Duration::from_micros(self.node.clock().now().saturating_sub(published_at)))
     }
 
+    /// The `timestamp` property of the message at the head of a queue. It may wait for the disk.
+    pub fn head_timestamp(&self, row: &QueueRow) -> Result<Option<u64>> {
+        let mut scan = row.queue.scan();
+        while row.stats.ready > 0
+            && let Some(page) = self.read(&mut scan)?
+        {
+            if let Some(head) = page.messages().next() {
+                return Ok(Properties::trusted(head.message.envelope.properties).timestamp);
+            }
+        }
+        Ok(None)
+    }
+
     /// A queue's ready messages, from its head. Changes nothing.
     pub fn peek(&self, vhost: &str, queue: &str, count: Option<u64>) -> Result<Pages> {
         Ok(self.pages(&self.readable_queue(vhost, queue)?, count))

@@ -18,6 +18,7 @@ mod moving;
 mod node;
 mod parameters;
 mod permissions;
+mod plugins;
 mod policies;
 mod policy_warnings;
 mod rows;
@@ -45,6 +46,7 @@ pub use self::limits::Limits;
 pub use self::messages::{Message, Outgoing, Published};
 pub use self::moving::{MoveOrder, MoveProgress, Moving};
 pub use self::node::{Listener, Phase, Place, Setup, Status};
+use self::plugins::EnabledPlugins;
 pub use self::policies::PolicySet;
 pub use self::rows::{
     ChannelRow, ClientState, ConnectionRow, ConsumerRow, ExchangeRow, InVhost, QueueRow, Scope, Totals, VhostRow,
@@ -75,6 +77,7 @@ struct Shared {
     /// Held across each change to users, permissions, vhosts or policies, so that memory and journal see one order.
     changing: Arc<tokio::sync::Mutex<()>>,
     global_parameters: Mutex<BTreeMap<String, serde_json::Value>>,
+    enabled_plugins: Mutex<EnabledPlugins>,
     scan_steps: Arc<Semaphore>,
 }
 
@@ -105,9 +108,16 @@ impl Admin {
     /// Loads the stored users, or gives a new data folder its first. Call it before anything else changes the store.
     pub fn open(node: Arc<Node>, setup: Setup) -> Result<Self, OpenError> {
         let global_parameters = stored::restore(&node)?.into();
+        let enabled_plugins = Mutex::new(node.store().definitions()?.pop().unwrap_or_default());
         let (phase, changing) = Default::default();
-        let shared =
-            Shared { setup, phase, changing, global_parameters, scan_steps: Semaphore::new(SCAN_STEPS).into() };
+        let shared = Shared {
+            setup,
+            phase,
+            changing,
+            global_parameters,
+            enabled_plugins,
+            scan_steps: Semaphore::new(SCAN_STEPS).into(),
+        };
         let admin = Self { node, shared: Arc::new(shared), caller: Caller::Owner };
         admin.apply_cluster_name();
         Ok(admin)

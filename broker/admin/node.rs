@@ -3,15 +3,17 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{Admin, ClientFilter, Totals};
+use super::{Admin, ClientFilter, Result, Totals};
 use crate::config::{Config, DiskLimit, Watermark};
 use crate::logging::{self, LogLevel};
 use crate::queue::Counters;
 use crate::resources::{Alarm, Readings, allocator_use};
+use crate::tls::Acceptor;
 
 /// What was settled at start.
 pub struct Setup {
@@ -25,6 +27,14 @@ pub struct Listener {
     /// `amqp`, `amqp/ssl`, `http`, `https`, `control` or `control/ssl`.
     pub protocol: &'static str,
     pub place: Place,
+    pub tls: Option<Arc<Acceptor>>,
+}
+
+impl Listener {
+    /// When the first of the certificates that it sends expires, as the time since the Unix epoch.
+    pub fn certificate_expires_at(&self) -> Option<Duration> {
+        self.tls.as_ref().map(|tls| tls.expires_at())
+    }
 }
 
 impl fmt::Display for Listener {
@@ -100,6 +110,23 @@ impl Admin {
     /// A phase that has passed never comes back.
     pub fn advance_to(&self, phase: Phase) {
         self.shared.phase.send_modify(|current| *current = phase.max(*current));
+    }
+
+    pub fn is_under_maintenance(&self) -> bool {
+        self.node.clients.is_refusing()
+    }
+
+    /// Closes every AMQP connection and refuses new ones, until [`Admin::revive`] or a restart.
+    /// Returns how many were closed.
+    pub fn drain(&self) -> Result<usize> {
+        self.node.clients.set_refusing(true);
+        self.log("the broker is under maintenance, and refuses AMQP connections");
+        self.close_clients(ClientFilter::default(), usize::MAX, "Node was put into maintenance mode")
+    }
+
+    pub fn revive(&self) {
+        self.node.clients.set_refusing(false);
+        self.log("the broker takes AMQP connections again");
     }
 
     /// Asks for a clean stop, and returns at once.

@@ -66,7 +66,7 @@ impl Admin {
         outcome.inspect_err(|refusal| tracing::warn!("refused an operator's login from {peer}: {refusal}")).ok()
     }
 
-    pub(super) fn hash(&self, password: Password) -> Result<PasswordHash> {
+    pub fn hash(&self, password: Password) -> Result<PasswordHash> {
         let configured = self.node.config.password_hashing;
         if let Password::Clear(text) = password {
             self.node.config.password_rule.allows(text).map_err(invalid)?;

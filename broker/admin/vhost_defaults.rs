@@ -62,6 +62,7 @@ fn add_default_policies(node: &Node, vhost: &VHost) {
                 pattern: default.queues.clone(),
                 apply_to: default.apply_to,
                 priority: 0,
+                legacy: false,
                 definition: default.definition.clone().sorted(),
             });
         }

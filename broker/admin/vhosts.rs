@@ -3,7 +3,7 @@
 use super::clients::{ClientFilter, close};
 use super::definitions::VhostMetadata;
 use super::error::{check_name, invalid};
-use super::{Admin, Limits, Result, vhost_defaults};
+use super::{Admin, ErrorKind, Limits, Result, vhost_defaults};
 use crate::queue::spec::QueueType;
 use crate::store::Edits;
 use crate::vhost::VHostSpec;
@@ -20,6 +20,9 @@ impl VHostSpec {
         }
         if let Some(tags) = metadata.tags {
             self.tags = tags;
+        }
+        if let Some(protected) = metadata.protected_from_deletion {
+            self.protected_from_deletion = protected;
         }
         Ok(())
     }
@@ -45,6 +48,13 @@ impl Admin {
             return Err(invalid(format!("Leveret does not have {option} for vhosts")));
         }
         self.change_vhost(name, may_add, "was updated", |spec| spec.describe(metadata)).await
+    }
+
+    /// While it is protected, a vhost cannot be deleted.
+    pub async fn protect_vhost(&self, name: &str, protected: bool) -> Result<()> {
+        let change = if protected { "is protected from deletion" } else { "is no longer protected from deletion" };
+        let metadata = VhostMetadata { protected_from_deletion: Some(protected), ..VhostMetadata::default() };
+        self.change_vhost(name, false, change, |spec| spec.describe(metadata)).await.map(drop)
     }
 
     pub async fn set_vhost_limits(&self, name: &str, limits: &Limits) -> Result<()> {
@@ -100,7 +110,13 @@ impl Admin {
     /// Deletes everything in it and every permission on it, and closes its connections.
     pub async fn delete_vhost(&self, name: &str) -> Result<()> {
         let changing = self.shared.changing.clone().lock_owned().await;
-        let name = self.vhost(name)?.name.clone();
+        let vhost = self.vhost(name)?;
+        if vhost.topology().spec.protected_from_deletion {
+            return Err(ErrorKind::Protected.error(format!(
+                "vhost '{name}' is protected from deletion; lift that with `ctl disable_vhost_deletion_protection`"
+            )));
+        }
+        let name = vhost.name.clone();
         let delete = move |admin: &Self| {
             let its = ClientFilter { vhost: Some(&name), ..ClientFilter::default() };
             let mut edits = Edits::default();

@@ -22,6 +22,7 @@ fn reply_code(error: &BrokerError) -> ReplyCode {
         | InternalExchange(_) => ReplyCode::AccessRefused,
         Locked(_) => ReplyCode::ResourceLocked,
         ConnectionLimit { .. } => ReplyCode::NotAllowed,
+        UnderMaintenance => ReplyCode::ConnectionForced,
         _ => ReplyCode::PreconditionFailed,
     }
 }

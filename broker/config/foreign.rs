@@ -51,7 +51,7 @@ const WITHOUT_EFFECT: &str = "
     management.cors.* management.csp.* management.db_cache_multiplier management.delegate_count
     management.disable_stats management.enable_queue_totals management.headers.* management.hsts.* management.http.*
     management.http_log_dir management.listener.server.* management.listener.ssl_opts* management.login_session_timeout
-    management.oauth_* management.path_prefix management.rates_mode management.require_auth_for_api_reference
+    management.oauth_* management.rates_mode management.require_auth_for_api_reference
     management.restrictions.* management.sample_retention_policies.* management.tcp.compress
     management.tcp.idle_timeout management.tcp.inactivity_timeout management.tcp.max_keepalive
     management.tcp.request_timeout management.tcp.shutdown_timeout

@@ -69,6 +69,7 @@ pub static KEYS: &[Key] = &[
         .or(&["management.listener.port"]),
     key("management.tcp.ip", |c, v| v.ip(&mut c.listeners.http, HTTP_PORT), |c| maybe(&c.listeners.http.map(|a| a.ip())))
         .or(&["management.listener.ip"]),
+    key("management.path_prefix", |c, v| set(&mut c.http_path_prefix, v.path_prefix()), |c| c.http_path_prefix.clone()),
     key("management.ssl.port", |c, v| v.port(&mut c.listeners.https), |c| maybe(&c.listeners.https.map(|a| a.port()))),
     key("management.ssl.ip", |c, v| v.ip(&mut c.listeners.https, HTTPS_PORT), |c| maybe(&c.listeners.https.map(|a| a.ip()))),
     key("control.socket", |c, v| set(&mut c.listeners.control_socket, v.path().map(Some)), |c| path(&c.listeners.control_socket)),

@@ -44,6 +44,8 @@ pub struct Config {
     pub tls: TlsSettings,
     /// Used for HTTPS in place of `tls` once any of it is set.
     pub https_tls: TlsSettings,
+    /// What every HTTP path starts with: empty, or a path with no slash at its end.
+    pub http_path_prefix: String,
 
     /// Seconds; 0 proposes none.
     pub heartbeat: u16,
@@ -148,6 +150,7 @@ impl Default for Config {
             },
             tls: TlsSettings::default(),
             https_tls: TlsSettings::default(),
+            http_path_prefix: String::new(),
             heartbeat: 60,
             frame_max: 131_072,
             channel_max: 2047,

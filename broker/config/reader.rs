@@ -43,6 +43,18 @@ impl<'a> Value<'a> {
         if self.text.is_empty() { Err("the value is empty".into()) } else { Ok(self.text.into()) }
     }
 
+    /// The start of a URL's path. Its outer slashes may be left out or not.
+    pub fn path_prefix(&self) -> Result<String, String> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+        let segments = self.text.split('/').filter(|segment| !segment.is_empty());
+        segments
+            .map(|segment| match segment.bytes().all(is_plain) && !matches!(segment, "." | "..") {
+                true => Ok(format!("/{segment}")),
+                false => Err(format!("{segment:?} cannot be part of the path; use letters, digits and - . _ ~")),
+            })
+            .collect()
+    }
+
     pub fn path(&self) -> Result<PathBuf, String> {
         if Path::new(self.text).starts_with("~") {
             return Err("only a shell expands ~; write the full path".into());

@@ -31,9 +31,10 @@ impl Reason {
             | Self::NoSuchQueue
             | Self::NoSuchExchange
             | Self::NoSuchPolicy
+            | Self::NoSuchParameter
             | Self::NoSuchConnection => Code::NotFound,
             Self::UserExists => Code::AlreadyExists,
-            Self::Conflict => Code::FailedPrecondition,
+            Self::Conflict | Self::Protected => Code::FailedPrecondition,
             Self::Forbidden => Code::PermissionDenied,
             Self::Unauthenticated => Code::Unauthenticated,
             Self::Unavailable => Code::Unavailable,

@@ -52,6 +52,8 @@ pub enum BrokerError {
     /// `scope` is `node`, `vhost` or `user`.
     #[error("access to vhost '{vhost}' refused for user '{user}': {scope} connection limit ({limit}) is reached")]
     ConnectionLimit { vhost: String, user: String, scope: &'static str, limit: u64 },
+    #[error("the broker is under maintenance, and takes no connections")]
+    UnderMaintenance,
 
     // A declaration or binding is invalid.
     #[error("{what} is {len} bytes long, over the limit of {MAX_SHORT_STRING}")]

@@ -47,10 +47,10 @@ impl From<AdminError> for Refusal {
     fn from(AdminError { kind, message }: AdminError) -> Self {
         use ErrorKind::*;
         let status = match kind {
-            NoSuchVhost | NoSuchUser | NoSuchQueue | NoSuchExchange | NoSuchPolicy | NoSuchConnection => {
-                StatusCode::NOT_FOUND
-            }
+            NoSuchVhost | NoSuchUser | NoSuchQueue | NoSuchExchange | NoSuchPolicy | NoSuchParameter
+            | NoSuchConnection => StatusCode::NOT_FOUND,
             Invalid | UserExists | Conflict => StatusCode::BAD_REQUEST,
+            Protected => StatusCode::PRECONDITION_FAILED,
             WrongPassword | Forbidden => StatusCode::UNAUTHORIZED,
             Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -72,12 +72,14 @@ impl IntoResponse for Refusal {
             StatusCode::NOT_FOUND => ("Object Not Found", "Not Found"),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => ("not_authorised", &*self.reason),
             StatusCode::METHOD_NOT_ALLOWED => ("method_not_allowed", &*self.reason),
+            StatusCode::PRECONDITION_FAILED => ("precondition_failed", &*self.reason),
             StatusCode::SERVICE_UNAVAILABLE => ("unavailable", &*self.reason),
             _ => ("bad_request", &*self.reason),
         };
         let mut response = (self.status, Json(json!({"error": error, "reason": reason}))).into_response();
         if self.needs_login {
-            let challenge = HeaderValue::from_static("Basic realm=\"Leveret\", charset=\"UTF-8\"");
+            // Some clients, such as Nagios's checks, send their password only to a realm of this name.
+            let challenge = HeaderValue::from_static("Basic realm=\"RabbitMQ Management\", charset=\"UTF-8\"");
             response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
         }
         response.extensions_mut().insert(self);

@@ -12,11 +12,13 @@ mod listing;
 mod metrics;
 mod path;
 mod payload;
+mod prefix;
 mod query;
 mod sessions;
 mod tag;
 mod unsent;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use axum::extract::{Request, State};
@@ -51,6 +53,11 @@ struct Site {
 }
 
 impl Site {
+    /// The address that a browser must ask for to reach `path`.
+    fn address(&self, path: &str) -> String {
+        format!("{}{path}", self.admin.config().http_path_prefix)
+    }
+
     fn unsent_budget(&self) -> usize {
         LEAST_UNSENT_BYTES.max(self.admin.readings().watermark_bytes() as usize / 8)
     }
@@ -68,8 +75,21 @@ pub fn router(admin: Admin) -> Router {
     tokio::spawn(async move { sampled.history.record(&sampled.admin).await });
     // Built at the first request, so a broker that nobody looks at starts sooner and stays smaller.
     let routes = Arc::new(LazyLock::new(move || routes(site)));
-    let forward = move |request: Request| Router::clone(&routes).oneshot(api::without_trailing_slash(request));
-    Router::new().route("/health", get(health)).fallback(forward).with_state(admin)
+    let prefix: Arc<str> = admin.config().http_path_prefix.as_str().into();
+    let health_under_prefix = format!("{prefix}/health");
+    let forward = move |mut request: Request| async move {
+        if let Some(elsewhere) = prefix::strip(&prefix, &mut request) {
+            return Ok(elsewhere);
+        }
+        Router::clone(&routes).oneshot(api::without_trailing_slash(request)).await
+    };
+    // A container's health check knows nothing of the prefix, so this one path is served outside it too.
+    let paths = BTreeSet::from(["/health", &health_under_prefix]);
+    paths
+        .into_iter()
+        .fold(Router::new(), |router, path| router.route(path, get(health)))
+        .fallback(forward)
+        .with_state(admin)
 }
 
 fn routes(site: Arc<Site>) -> Router {

@@ -34,8 +34,8 @@ impl Session {
 pub struct Sessions(Mutex<Vec<Session>>);
 
 impl Sessions {
-    /// Returns the `Set-Cookie` value.
-    pub fn begin(&self, user: Arc<User>, ends: Ends) -> String {
+    /// Returns the `Set-Cookie` value, for the pages under `path`.
+    pub fn begin(&self, user: Arc<User>, ends: Ends, path: &str) -> String {
         let mut random = [0; 32];
         getrandom::fill(&mut random).expect("the kernel has random bytes");
         let token = BASE64_URL_SAFE_NO_PAD.encode(random);
@@ -45,17 +45,17 @@ impl Sessions {
         if own.len() >= MOST_PER_USER {
             sessions.remove(own[0]);
         }
-        let cookie = set_cookie(ends, &token, LIFETIME);
+        let cookie = set_cookie(ends, path, &token, LIFETIME);
         sessions.push(Session { token, user, began: Instant::now() });
         cookie
     }
 
-    /// Returns the `Set-Cookie` value.
-    pub fn end(&self, headers: &HeaderMap, ends: Ends) -> String {
+    /// Returns the `Set-Cookie` value, for the pages under `path`.
+    pub fn end(&self, headers: &HeaderMap, ends: Ends, path: &str) -> String {
         if let Some(token) = token(headers, ends) {
             self.0.lock().retain(|session| !session.is(token));
         }
-        set_cookie(ends, "", Duration::ZERO)
+        set_cookie(ends, path, "", Duration::ZERO)
     }
 
     /// The user as they are now. A new password ends their sessions.
@@ -72,9 +72,9 @@ fn cookie_prefix(ends: Ends) -> String {
     format!("leveret-{}=", ends.local.port())
 }
 
-fn set_cookie(ends: Ends, token: &str, lifetime: Duration) -> String {
+fn set_cookie(ends: Ends, path: &str, token: &str, lifetime: Duration) -> String {
     let (prefix, seconds, secure) = (cookie_prefix(ends), lifetime.as_secs(), if ends.tls { "; Secure" } else { "" });
-    format!("{prefix}{token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
+    format!("{prefix}{token}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
 }
 
 fn token(headers: &HeaderMap, ends: Ends) -> Option<&str> {

@@ -125,13 +125,16 @@ impl Server {
             |wanted: Wanted| Ok((Port::reserve(wanted.address, wanted.how, config.listeners.keepalive)?, wanted));
         let ports: Vec<_> = ports.into_iter().map(reserve).collect::<Result<_, ListenError>>()?;
         let socket = config.listeners.control_socket.as_deref().map(PrivateSocket::open).transpose()?;
-        let on_socket = config
-            .listeners
-            .control_socket
-            .clone()
-            .map(|path| Listener { protocol: "control", place: Place::Socket(path) });
-        let on_ports =
-            ports.iter().map(|(port, wanted)| Listener { protocol: wanted.protocol, place: Place::Tcp(port.address) });
+        let on_socket = config.listeners.control_socket.clone().map(|path| Listener {
+            protocol: "control",
+            place: Place::Socket(path),
+            tls: None,
+        });
+        let on_ports = ports.iter().map(|(port, wanted)| Listener {
+            protocol: wanted.protocol,
+            place: Place::Tcp(port.address),
+            tls: wanted.tls.clone(),
+        });
         let setup = Setup {
             node_name: endpoint::node_name(),
             config_file,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -17,6 +18,7 @@ pub struct Acceptor {
     /// The names offered by ALPN, if any.
     protocols: &'static [&'static str],
     in_service: Mutex<Arc<ServerConfig>>,
+    expires_at: Mutex<Duration>,
     /// A digest of the files as they were last read, whether or not they were good.
     last_read: Mutex<[u8; 32]>,
 }
@@ -24,13 +26,19 @@ pub struct Acceptor {
 impl Acceptor {
     pub fn new(settings: &TlsSettings, protocols: &'static [&'static str]) -> Result<Self, TlsError> {
         let last_read = digest_of_files(settings).into();
-        let in_service = Arc::new(settings.server_config(protocols)?).into();
-        Ok(Self { settings: settings.clone(), protocols, in_service, last_read })
+        let (config, expires_at) = settings.server_config(protocols)?;
+        let (in_service, expires_at) = (Arc::new(config).into(), expires_at.into());
+        Ok(Self { settings: settings.clone(), protocols, in_service, expires_at, last_read })
     }
 
     pub async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
         let config = self.in_service.lock().clone();
         TlsAcceptor::from(config).accept(stream).await.map_err(explain)
+    }
+
+    /// When the first of the certificates in service expires, as the time since the Unix epoch.
+    pub fn expires_at(&self) -> Duration {
+        *self.expires_at.lock()
     }
 
     /// It goes by their content, since renewal tools replace files and links in ways that can keep a file's time.
@@ -42,7 +50,8 @@ impl Acceptor {
     pub fn reload(&self) -> Result<(), TlsError> {
         // The digest comes first, so that a file that changes meanwhile is read once more.
         *self.last_read.lock() = digest_of_files(&self.settings);
-        let config = self.settings.server_config(self.protocols)?;
+        let (config, expires_at) = self.settings.server_config(self.protocols)?;
+        *self.expires_at.lock() = expires_at;
         *self.in_service.lock() = config.into();
         Ok(())
     }

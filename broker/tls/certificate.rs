@@ -1,5 +1,7 @@
 //! What an X.509 certificate says. Checking signatures is left to rustls.
 
+use std::time::Duration;
+
 use tokio_rustls::rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
 use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
 use x509_cert::der::{self, Decode};
@@ -18,6 +20,11 @@ impl Certificate {
 
     fn fields(&self) -> &TbsCertificateInner<Raw> {
         self.parsed.tbs_certificate()
+    }
+
+    /// As the time since the Unix epoch.
+    pub fn expires_at(&self) -> Duration {
+        self.fields().validity().not_after.to_unix_duration()
     }
 
     /// Whether `other` names this certificate's subject as its issuer.

@@ -7,6 +7,7 @@ mod pem;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
@@ -36,6 +37,18 @@ const CIPHERS: [(&str, CipherSuite); 9] = [
 #[expect(deprecated, reason = "only for its lack of post-quantum key exchange; it is far smaller than aws-lc")]
 pub fn provider() -> CryptoProvider {
     ring::default_provider()
+}
+
+/// The moment that is `count` days, weeks, months or years from now, as the time since the Unix epoch.
+pub fn expiry_horizon(count: u32, unit: &str) -> Result<Duration, String> {
+    let hours = match &*unit.to_ascii_lowercase() {
+        "days" => 24,
+        "weeks" => 7 * 24,
+        "months" => 365 * 24 / 12,
+        "years" => 365 * 24,
+        _ => return Err(format!("the unit is days, weeks, months or years, not '{unit}'")),
+    };
+    Ok(UNIX_EPOCH.elapsed().unwrap_or_default() + Duration::from_secs(hours * 3600) * count)
 }
 
 pub fn offers_version(name: &str) -> bool {
@@ -98,25 +111,26 @@ pub enum TlsError {
 }
 
 impl TlsSettings {
-    /// Reads the files. `protocols` are the names offered by ALPN, if any.
-    fn server_config(&self, protocols: &[&str]) -> Result<ServerConfig, TlsError> {
+    /// Reads the files, and also says when the first of the certificates that are sent expires.
+    /// `protocols` are the names offered by ALPN, if any.
+    fn server_config(&self, protocols: &[&str]) -> Result<(ServerConfig, Duration), TlsError> {
         let mut provider = provider();
         if !self.ciphers.is_empty() {
             provider.cipher_suites.retain(|suite| self.ciphers.iter().any(|name| cipher(name) == Some(suite.suite())));
         }
         let provider = Arc::new(provider);
         let versions = VERSIONS.iter().filter(|(name, _)| self.versions.is_empty() || self.versions.contains(*name));
-        let identity = SingleCertAndKey::from(self.identity(&provider)?);
+        let (identity, expires_at) = self.identity(&provider)?;
         let mut config = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&versions.map(|&(_, version)| version).collect::<Vec<_>>())?
             .with_client_cert_verifier(self.client_verifier(provider)?)
-            .with_cert_resolver(Arc::new(identity));
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-        Ok(config)
+        Ok((config, expires_at))
     }
 
     /// The key, and the certificate with the intermediates that either file has for it.
-    fn identity(&self, provider: &CryptoProvider) -> Result<CertifiedKey, TlsError> {
+    fn identity(&self, provider: &CryptoProvider) -> Result<(CertifiedKey, Duration), TlsError> {
         let certificate_file = self.certificate.as_deref().ok_or(TlsError::NoCertificate)?;
         let key_file = self.key.as_deref().unwrap_or(certificate_file);
         let mut chain = pem::certificates(certificate_file)?;
@@ -130,7 +144,8 @@ impl TlsSettings {
         while let Some(index) = spare.iter().position(|one| chain.iter().any(|sent| one.has_issued(sent))) {
             chain.push(spare.remove(index));
         }
-        Ok(CertifiedKey::new(chain.into_iter().map(|one: Certificate| one.der).collect(), key))
+        let expires_at = chain.iter().map(Certificate::expires_at).min().unwrap_or_default();
+        Ok((CertifiedKey::new(chain.into_iter().map(|one| one.der).collect(), key), expires_at))
     }
 
     fn client_verifier(&self, provider: Arc<CryptoProvider>) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {

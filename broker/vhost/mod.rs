@@ -39,6 +39,8 @@ pub struct VHostSpec {
     pub default_queue_type: Option<QueueType>,
     pub max_connections: Option<u64>,
     pub max_queues: Option<u64>,
+    #[serde(default)]
+    pub protected_from_deletion: bool,
 }
 
 impl VHostSpec {

@@ -4,7 +4,7 @@ pub mod completion;
 #[cfg(test)]
 mod tests;
 
-use std::{ffi::OsString, iter, time::Duration};
+use std::{ffi::OsString, iter, path::Path, time::Duration};
 
 use clap::{
     ArgMatches, Args, CommandFactory, FromArgMatches, Parser,
@@ -46,7 +46,12 @@ pub struct Invocation {
     matches: ArgMatches,
 }
 
-pub fn parse(words: Vec<OsString>) -> Result<Invocation> {
+/// RabbitMQ's other tools have commands whose names differ from each other's, so `ctl` takes them all under any name.
+/// Only those of `rabbitmq-plugins`, such as `list`, are too short to stand alone.
+pub fn parse(mut words: Vec<OsString>) -> Result<Invocation> {
+    if words.first().is_some_and(|program| Path::new(program).ends_with("rabbitmq-plugins")) {
+        words.splice(..1, ["ctl".into(), "plugins".into()]);
+    }
     let parsed =
         narrowed_to(&words).try_get_matches_from(&words).or_else(|_| documented().try_get_matches_from(&words));
     let matches = parsed.map_err(explain)?;

@@ -127,7 +127,7 @@ fn reference() -> std::result::Result<String, std::fmt::Error> {
             writeln!(page, "\n```sh\n{}\n```", examples_of(command).join("\n"))?;
         }
     }
-    writeln!(page, "\n## Commands that are refused\n\n| rabbitmqctl's command | Why |\n| --- | --- |")?;
+    writeln!(page, "\n## Commands that are refused\n\n| RabbitMQ's command | Why |\n| --- | --- |")?;
     for (names, why) in commands::unsupported::UNSUPPORTED {
         writeln!(page, "| `{}` | {why} |", names.join("`, `"))?;
     }

@@ -72,7 +72,7 @@ pub enum Command {
 }
 
 /// Shaped like the Erlang process ids that scripts expect. Channel 0 is the connection itself.
-fn pid(connection: u64, channel: u32) -> Cell {
+pub fn pid(connection: u64, channel: u32) -> Cell {
     Cell::Text(format!("<leveret.{connection}.{channel}>"))
 }
 
@@ -124,6 +124,9 @@ impl Row for Channel {
         ("prefetch_count", |c| c.prefetch_count.into()),
         ("consumer_count", |c| c.consumer_count.into()),
         ("messages_unacknowledged", |c| c.messages_unacknowledged.into()),
+        ("messages_unconfirmed", |c| c.messages_unconfirmed.into()),
+        ("messages_uncommitted", |c| c.messages_uncommitted.into()),
+        ("acks_uncommitted", |c| c.acks_uncommitted.into()),
     ];
     const DEFAULT: &[&str] = &["pid", "user", "consumer_count", "messages_unacknowledged"];
 
@@ -140,6 +143,8 @@ impl Row for Consumer {
         ("ack_required", |c| c.ack_required.into()),
         ("prefetch_count", |c| c.prefetch_count.into()),
         ("active", |c| c.active.into()),
+        ("activity_status", |c| (&c.activity_status).into()),
+        ("exclusive", |c| c.exclusive.into()),
         ("arguments", |c| Cell::Fields(c.arguments.clone())),
         ("vhost", |c| (&c.vhost).into()),
     ];

@@ -88,7 +88,9 @@ impl Command {
             Self::ListVhostLimits { global: false } => {
                 ctx.out.banner(format!("Listing limits for vhost \"{vhost}\""))?;
                 let found = vhosts(ctx).await?.into_iter().find(|row| row.name == vhost);
-                print_one(ctx, &found.ok_or_else(|| Reason::NoSuchVhost.status(format!("no vhost '{vhost}'")))?.limits)
+                let limits = found.ok_or_else(|| Reason::NoSuchVhost.status(format!("no vhost '{vhost}'")))?.limits;
+                // rabbitmqctl prints a blank line for a vhost that has no limits, but `{}` for such a user.
+                if limits.is_empty() { ctx.out.nothing_listed() } else { print_one(ctx, &limits) }
             }
             Self::SetUserLimits { user, definition } => {
                 ctx.out.banner(format!("Setting user limits to {definition} for user \"{user}\""))?;
@@ -131,9 +133,6 @@ async fn limits_of(ctx: &Context, user: &str) -> Result<Limits> {
 }
 
 fn print_one(ctx: &Context, limits: &Limits) -> Result {
-    if limits.is_empty() {
-        return ctx.out.nothing_listed();
-    }
     let text = json!(limits).to_string();
     ctx.out.document(std::slice::from_ref(&text), &json!({"result": "ok", "value": text}))
 }

@@ -5,13 +5,18 @@ mod connections;
 mod consume;
 mod declare;
 mod definitions;
+mod diagnostics;
+mod features;
 mod inspect;
 mod lifecycle;
 mod limits;
+mod maintenance;
 mod message;
 mod node;
+mod parameters;
 mod perf;
 mod permissions;
+mod plugins;
 mod policies;
 mod publish;
 mod queues;
@@ -27,7 +32,7 @@ use std::time::Duration;
 
 use clap::Subcommand;
 
-use crate::{context::Context, error::Result, options::Options};
+use crate::{context::Context, error::Result, options::Options, output::Output};
 
 /// The text of a command's `after_help`.
 macro_rules! examples {
@@ -41,6 +46,14 @@ pub enum Command {
     Lifecycle(lifecycle::Command),
     #[command(flatten)]
     Node(node::Command),
+    #[command(flatten)]
+    Diagnostics(diagnostics::Command),
+    #[command(flatten)]
+    Maintenance(maintenance::Command),
+    #[command(flatten)]
+    Features(features::Command),
+    #[command(flatten)]
+    Plugins(plugins::Command),
     #[command(flatten)]
     Declare(declare::Command),
     #[command(flatten)]
@@ -68,6 +81,8 @@ pub enum Command {
     #[command(flatten)]
     Policies(policies::Command),
     #[command(flatten)]
+    Parameters(parameters::Command),
+    #[command(flatten)]
     Definitions(definitions::Command),
     #[command(flatten)]
     Perf(perf::Command),
@@ -78,6 +93,9 @@ type HasCommand = fn(&str) -> bool;
 /// How the help and the manual group the commands.
 pub const FAMILIES: &[(&str, &[HasCommand])] = &[
     ("The broker", &[lifecycle::Command::has_subcommand, node::Command::has_subcommand]),
+    ("Health checks", &[diagnostics::Command::has_subcommand]),
+    ("Maintenance", &[maintenance::Command::has_subcommand]),
+    ("Feature flags and plugins", &[features::Command::has_subcommand, plugins::Command::has_subcommand]),
     (
         "Queues and exchanges",
         &[declare::Command::has_subcommand, queues::Command::has_subcommand, routing::Command::has_subcommand],
@@ -90,7 +108,10 @@ pub const FAMILIES: &[(&str, &[HasCommand])] = &[
     ("Connections", &[connections::Command::has_subcommand]),
     ("Users and permissions", &[users::Command::has_subcommand, permissions::Command::has_subcommand]),
     ("Vhosts and limits", &[vhosts::Command::has_subcommand, limits::Command::has_subcommand]),
-    ("Policies and definitions", &[policies::Command::has_subcommand, definitions::Command::has_subcommand]),
+    (
+        "Policies and definitions",
+        &[policies::Command::has_subcommand, parameters::Command::has_subcommand, definitions::Command::has_subcommand],
+    ),
     ("Measuring", &[perf::Command::has_subcommand]),
 ];
 
@@ -110,6 +131,12 @@ impl Command {
             Self::Perf(command) => command.run(options).await,
             Self::Consume(command) => command.run(&connect().await?, options.timeout).await,
             Self::Node(command) => command.run(&connect().await?).await,
+            Self::Plugins(command) => command.run(options).await,
+            Self::Diagnostics(command) => command.run(&connect().await?, options).await,
+            Self::Maintenance(command) => command.run(&connect().await?).await,
+            Self::Features(command) => command.run(&connect().await?).await,
+            Self::Parameters(command) => command.run(&connect().await?).await,
+            Self::Users(users::Command::HashPassword(hashing)) => hashing.run(Output::new(options)),
             Self::Declare(command) => command.run(&connect().await?).await,
             Self::Queues(command) => command.run(&connect().await?).await,
             Self::Routing(command) => command.run(&connect().await?).await,

@@ -92,12 +92,12 @@ impl Command {
         let mut node = ctx.client.node();
         match self {
             Self::Status { unit } => {
-                let report = Report { status: node.get_status(Empty {}).await?.into_inner(), unit };
+                let report = Report::fetch(ctx, unit).await?;
                 ctx.out.banner(format!("Status of node {}", report.status.node))?;
                 ctx.out.document(&report.lines(), &report.json())
             }
             Self::ClusterStatus => {
-                let report = Report { status: node.get_status(Empty {}).await?.into_inner(), unit: None };
+                let report = Report::fetch(ctx, None).await?;
                 ctx.out.banner(format!("Cluster status of node {}", report.status.node))?;
                 ctx.out.document(&report.cluster_lines(), &report.cluster_json())
             }

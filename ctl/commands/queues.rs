@@ -1,14 +1,15 @@
 //! Listing, purging and deleting queues.
 
 use clap::Subcommand;
-use leveret::control::proto::{DeleteRequest, Queue, Reason};
+use leveret::control::proto::{DeleteRequest, ListQueuesRequest, Queue, Reason, Scope};
 use serde_json::json;
 
-use super::{examples, refusal::Refusal};
+use super::{connections::pid, examples, refusal::Refusal};
 use crate::{
     client::collect,
     context::Context,
     error::{Exit, Result},
+    fields,
     listing::{Column, Columns, Reach, Row},
     output::{Cell, counted},
 };
@@ -63,14 +64,31 @@ impl Row for Queue {
         ("messages_delayed", |q| q.messages_delayed.into()),
         ("messages_persistent", |q| q.messages_persistent.into()),
         ("message_bytes", |q| Cell::Bytes(q.message_bytes)),
+        ("message_bytes_ready", |q| Cell::Bytes(q.message_bytes_ready)),
+        ("message_bytes_unacknowledged", |q| Cell::Bytes(q.message_bytes.saturating_sub(q.message_bytes_ready))),
+        ("messages_ram", |q| q.messages_in_memory.into()),
+        ("message_bytes_ram", |q| Cell::Bytes(q.message_bytes.min(q.memory_bytes))),
+        ("head_message_timestamp", |q| or_blank(q.head_message_timestamp.map(Cell::from))),
         ("memory", |q| Cell::Bytes(q.memory_bytes)),
         ("consumers", |q| q.consumers.into()),
+        ("consumer_capacity", |q| json!(q.consumer_capacity).into()),
+        ("consumer_utilisation", |q| json!(q.consumer_capacity).into()),
+        ("exclusive_consumer_pid", |q| {
+            or_blank(q.exclusive_consumer.as_ref().map(|c| pid(c.connection_id, c.channel_number)))
+        }),
+        ("exclusive_consumer_tag", |q| or_blank(q.exclusive_consumer.as_ref().map(|c| (&c.tag).into()))),
+        ("owner_pid", |q| or_blank(q.owner_connection_id.map(|id| pid(id, 0)))),
+        ("pid", |q| Cell::Text(format!("<leveret.queue.{}>", q.id))),
         ("durable", |q| q.durable.into()),
         ("auto_delete", |q| q.auto_delete.into()),
         ("exclusive", |q| q.exclusive.into()),
         ("arguments", |q| Cell::Fields(q.arguments.clone())),
         ("policy", |q| (&q.policy).into()),
         ("operator_policy", |q| (&q.operator_policy).into()),
+        ("effective_policy_definition", |q| Cell::Json(fields::to_object(&q.effective_policy_definition))),
+        ("leader", |q| or_blank(quorum_node(q).map(Cell::from))),
+        ("members", |q| or_blank(quorum_node(q).map(|node| Cell::Tags(vec![node.clone()])))),
+        ("online", |q| or_blank(quorum_node(q).map(|node| Cell::Tags(vec![node.clone()])))),
         ("type", |q| (&q.r#type).into()),
         // RabbitMQ's other states are those of a queue whose process or node is down.
         ("state", |_| "running".into()),
@@ -82,13 +100,30 @@ impl Row for Queue {
     }
 }
 
+/// The columns that the broker fills only on request.
+const DETAILED: [&str; 3] = ["head_message_timestamp", "exclusive_consumer_pid", "exclusive_consumer_tag"];
+
+/// rabbitmqctl leaves a cell empty where a queue has no such value.
+fn or_blank(cell: Option<Cell>) -> Cell {
+    cell.unwrap_or_else(|| "".into())
+}
+
+fn quorum_node(queue: &Queue) -> Option<&String> {
+    (queue.r#type == "quorum").then_some(&queue.node)
+}
+
+pub async fn queues(ctx: &Context, Scope { vhost }: Scope, detailed: bool) -> Result<Vec<Queue>> {
+    collect(ctx.client.topology().list_queues(ListQueuesRequest { vhost, detailed }).await, |batch| batch.rows).await
+}
+
 impl Command {
     pub async fn run(self, ctx: &Context) -> Result {
         let (mut topology, vhost) = (ctx.client.topology(), ctx.vhost.clone());
         match self {
             Self::ListQueues { columns, reach, local: _ } => {
                 reach.announce(ctx, "queues")?;
-                let rows = collect(topology.list_queues(reach.scope(ctx)).await, |batch| batch.rows).await;
+                let detailed = columns.view().names().any(|name| DETAILED.contains(&name));
+                let rows = queues(ctx, reach.scope(ctx), detailed).await;
                 reach.print(ctx, &columns, rows).await
             }
             Self::PurgeQueue { queue } => {

@@ -1,10 +1,10 @@
 //! The broker's status in words and in JSON. Scripts read rabbitmqctl's labels and keys, so those are kept.
 
 use clap::ValueEnum;
-use leveret::control::proto::{Alarm, Limit, NodeStatus, limit::Source, memory::TotalSource};
+use leveret::control::proto::{Alarm, Empty, Limit, NodeStatus, limit::Source, memory::TotalSource};
 use serde_json::{Value as Json, json};
 
-use crate::output::readable_size;
+use crate::{context::Context, error::Result, output::readable_size};
 
 pub struct Report {
     pub status: NodeStatus,
@@ -44,6 +44,10 @@ impl Unit {
 }
 
 impl Report {
+    pub async fn fetch(ctx: &Context, unit: Option<Unit>) -> Result<Self> {
+        Ok(Self { status: ctx.client.node().get_status(Empty {}).await?.into_inner(), unit })
+    }
+
     pub fn lines(&self) -> Vec<String> {
         sections([
             ("Runtime", self.runtime()),
@@ -76,12 +80,13 @@ impl Report {
             format!("Node name: {}", status.node),
             format!("OS PID: {}", status.pid),
             format!("Uptime (seconds): {}", status.uptime_seconds),
+            format!("Is under maintenance?: {}", status.under_maintenance),
             format!("Node data directory: {}", status.data_dir),
             format!("Config file: {}", status.config_file.as_deref().unwrap_or("(none)")),
         ]
     }
 
-    fn alarms(&self) -> Vec<String> {
+    pub fn alarms(&self) -> Vec<String> {
         let line = |alarm| match alarm {
             Alarm::Memory => {
                 format!("Memory alarm on node {}: publishers are blocked until use falls", self.status.node)
@@ -113,6 +118,31 @@ impl Report {
         ]
     }
 
+    /// Where the heap goes, by the names that the JSON has.
+    fn heap(&self) -> [(&'static str, u64); 4] {
+        let memory = self.status.memory.unwrap_or_default();
+        [
+            ("messages", memory.message_bytes),
+            ("journal_buffers", memory.journal_buffer_bytes),
+            ("other_allocated", memory.other_allocated_bytes),
+            ("allocator_slack", memory.allocator_slack_bytes),
+        ]
+    }
+
+    pub fn memory_breakdown(&self) -> Vec<String> {
+        let total = self.heap().iter().map(|(_, bytes)| bytes).sum::<u64>().max(1) as f64;
+        self.heap()
+            .map(|(name, bytes)| format!("{name}: {} ({:.2}%)", self.size(bytes), bytes as f64 / total * 100.0))
+            .into()
+    }
+
+    pub fn memory_json(&self) -> Json {
+        let mut memory: Json = self.heap().into_iter().collect();
+        memory["total"] = json!({"rss": self.status.memory.unwrap_or_default().rss_bytes});
+        memory["strategy"] = "rss".into();
+        memory
+    }
+
     fn disk(&self) -> Vec<String> {
         let disk = self.status.disk.unwrap_or_default();
         vec![
@@ -139,7 +169,7 @@ impl Report {
         ]
     }
 
-    fn listeners(&self) -> Vec<String> {
+    pub fn listeners(&self) -> Vec<String> {
         let lines = self.status.listeners.iter().map(|listener| match listener.port {
             0 => format!("Socket: {}, protocol: {}", listener.interface, listener.protocol),
             port => format!("Interface: {}, port: {port}, protocol: {}", listener.interface, listener.protocol),
@@ -173,19 +203,12 @@ impl Report {
             "rabbitmq_version": status.rabbitmq_version,
             "pid": status.pid,
             "uptime": status.uptime_seconds,
-            "is_under_maintenance": false,
+            "is_under_maintenance": status.under_maintenance,
             "data_directory": status.data_dir,
             "config_files": status.config_file.as_slice(),
             "alarms": self.alarms_json(),
             "listeners": self.listeners_json(),
-            "memory": {
-                "total": {"rss": memory.rss_bytes},
-                "strategy": "rss",
-                "messages": memory.message_bytes,
-                "journal_buffers": memory.journal_buffer_bytes,
-                "other_allocated": memory.other_allocated_bytes,
-                "allocator_slack": memory.allocator_slack_bytes,
-            },
+            "memory": self.memory_json(),
             "total_memory": memory.total_bytes,
             "total_memory_source": total_source(memory.total_source()),
             "vm_memory_high_watermark_setting": setting(watermark),
@@ -225,11 +248,12 @@ impl Report {
             }},
             "alarms": self.alarms_json(),
             "partitions": {},
+            "maintenance_status": {node: if self.status.under_maintenance { "marked for maintenance" } else { "not under maintenance" }},
             "listeners": {node: self.listeners_json()},
         })
     }
 
-    fn alarms_json(&self) -> Json {
+    pub fn alarms_json(&self) -> Json {
         let resource = |alarm| if alarm == Alarm::Memory { "memory" } else { "disk" };
         let alarms = self.status.alarms();
         alarms
@@ -237,7 +261,7 @@ impl Report {
             .collect()
     }
 
-    fn listeners_json(&self) -> Json {
+    pub fn listeners_json(&self) -> Json {
         let listeners = self.status.listeners.iter();
         listeners
             .map(

@@ -1,6 +1,7 @@
 //! Users and their passwords.
 
 use clap::{Args, Subcommand};
+use leveret::access::{HashAlgorithm, PasswordHash};
 use leveret::control::proto::{Credentials, Empty, Name, Reason, SetUserTagsRequest, User, credentials::Secret};
 use serde_json::json;
 
@@ -8,10 +9,10 @@ use super::{examples, refusal::Refusal};
 use crate::{
     client::collect,
     context::Context,
-    error::Result,
+    error::{Error, Exit, Result},
     input,
     listing::{Column, Row, View},
-    output::Cell,
+    output::{Cell, Output},
 };
 
 #[derive(Subcommand)]
@@ -53,6 +54,10 @@ pub enum Command {
     #[command(after_help = examples!["ctl authenticate_user shop-app < password.txt"])]
     AuthenticateUser(Account),
 
+    /// Print a password's salted hash, for a definitions file or --pre-hashed-password; it needs no broker
+    #[command(after_help = examples!["ctl -q hash_password < password.txt"])]
+    HashPassword(Hashing),
+
     /// Replace a user's tags
     #[command(after_help = examples!["ctl set_user_tags ops administrator"])]
     SetUserTags {
@@ -76,6 +81,27 @@ impl Account {
     fn credentials(self, secret: fn(String) -> Secret) -> Result<Credentials> {
         let password = self.password.map_or_else(|| input::password(&self.user), Ok)?;
         Ok(Credentials { user: self.user, secret: Some(secret(password)) })
+    }
+}
+
+#[derive(Args)]
+pub struct Hashing {
+    /// Leave it out to be asked, or to pass it on standard input
+    password: Option<String>,
+    /// sha256, sha512 or md5
+    #[arg(long, value_name = "NAME", default_value = "sha256")]
+    hashing_algorithm: HashAlgorithm,
+}
+
+impl Hashing {
+    pub fn run(self, out: Output) -> Result {
+        let password = self.password.map_or_else(|| input::password("the hash"), Ok)?;
+        if password.is_empty() {
+            return Err(Error::new(Exit::Usage, "an empty password never logs in"));
+        }
+        out.banner("Hashing the password")?;
+        let hash = PasswordHash::new(self.hashing_algorithm, password.as_bytes()).to_base64();
+        out.document(std::slice::from_ref(&hash), &json!({"result": "ok", "value": hash}))
     }
 }
 
@@ -125,6 +151,7 @@ impl Command {
                 access.authenticate(credentials).await?;
                 ctx.out.outcome("Success", &json!({"result": "ok"}))?;
             }
+            Self::HashPassword(hashing) => hashing.run(ctx.out)?,
             Self::SetUserTags { user, tags } => {
                 ctx.out.banner(format!("Setting tags for user \"{user}\" to [{}]", tags.join(", ")))?;
                 access.set_user_tags(SetUserTagsRequest { user, tags }).await?;

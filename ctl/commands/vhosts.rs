@@ -2,6 +2,7 @@
 
 use clap::{Args, Subcommand};
 use leveret::control::proto::{Empty, Name, PutVhostRequest, Tags, Vhost};
+use serde_json::json;
 
 use super::examples;
 use crate::{
@@ -38,13 +39,24 @@ pub enum Command {
         tags: Vec<String>,
     },
 
+    /// Refuse to delete a vhost until its protection is disabled
+    #[command(after_help = examples!["ctl enable_vhost_deletion_protection shop"])]
+    EnableVhostDeletionProtection(Named),
+
+    /// Allow a vhost to be deleted again
+    #[command(after_help = examples!["ctl disable_vhost_deletion_protection shop"])]
+    DisableVhostDeletionProtection(Named),
+
     /// Delete a vhost and everything in it
     #[command(after_help = examples!["ctl delete_vhost shop"])]
-    DeleteVhost {
-        /// The vhost's name
-        #[arg(value_name = "NAME")]
-        vhost_name: String,
-    },
+    DeleteVhost(Named),
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The vhost's name
+    #[arg(value_name = "NAME")]
+    vhost_name: String,
 }
 
 #[derive(Args)]
@@ -61,11 +73,14 @@ pub struct Metadata {
     /// The type of queues that name none: classic or quorum
     #[arg(long, value_name = "TYPE")]
     default_queue_type: Option<String>,
+    /// Whether to refuse to delete it
+    #[arg(long, value_name = "BOOLEAN", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    protected_from_deletion: Option<bool>,
 }
 
 impl Metadata {
     fn request(self, must_exist: bool) -> PutVhostRequest {
-        let Self { vhost_name: name, description, tags, default_queue_type } = self;
+        let Self { vhost_name: name, description, tags, default_queue_type, protected_from_deletion } = self;
         let split =
             |tags: String| tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(str::to_owned).collect();
         PutVhostRequest {
@@ -74,6 +89,7 @@ impl Metadata {
             tags: tags.map(|tags| Tags { tags: split(tags) }),
             default_queue_type,
             must_exist,
+            protected_from_deletion,
         }
     }
 }
@@ -84,6 +100,8 @@ impl Row for Vhost {
         ("description", |v| (&v.description).into()),
         ("tags", |v| Cell::Tags(v.tags.clone())),
         ("default_queue_type", |v| (&v.default_queue_type).into()),
+        ("protected_from_deletion", |v| v.protected_from_deletion.into()),
+        ("cluster_state", |v| Cell::Json(json!({&v.node: "running"}))),
         // Leveret has no firehose, but Ansible reads the column.
         ("tracing", |_| false.into()),
     ];
@@ -119,11 +137,24 @@ impl Command {
                 let tags = Some(Tags { tags });
                 access.put_vhost(PutVhostRequest { name, tags, must_exist: true, ..Default::default() }).await?;
             }
-            Self::DeleteVhost { vhost_name } => {
+            Self::EnableVhostDeletionProtection(vhost) => protect(ctx, vhost.vhost_name, true).await?,
+            Self::DisableVhostDeletionProtection(vhost) => protect(ctx, vhost.vhost_name, false).await?,
+            Self::DeleteVhost(Named { vhost_name }) => {
                 ctx.out.banner(format!("Deleting vhost \"{vhost_name}\""))?;
                 access.delete_vhost(Name { name: vhost_name }).await?;
             }
         }
         Ok(())
     }
+}
+
+async fn protect(ctx: &Context, name: String, protected: bool) -> Result {
+    ctx.out.banner(format!(
+        "{} deletion protection of vhost \"{name}\"",
+        if protected { "Enabling" } else { "Disabling" }
+    ))?;
+    let request =
+        PutVhostRequest { name, protected_from_deletion: Some(protected), must_exist: true, ..Default::default() };
+    ctx.client.access().put_vhost(request).await?;
+    Ok(())
 }

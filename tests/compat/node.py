@@ -44,6 +44,8 @@ def _free_ports():
 class Node:
     """Starts on empty data. `conf` is lines in rabbitmq.conf syntax."""
 
+    is_rabbitmq = IS_RABBITMQ
+
     def __init__(self, *conf):
         self.port = _free_ports()
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/%2F"
@@ -103,6 +105,16 @@ class Node:
     def ctl(self, *args, code=0, stdin=""):
         """Runs rabbitmqctl or ctl, checks its exit code (None: any) and returns the finished process."""
         done = subprocess.run(self.ctl_command(*args), input=stdin, capture_output=True, text=True, timeout=120)
+        assert code is None or done.returncode == code, f"exit {done.returncode}: {done.stdout}{done.stderr}"
+        return done
+
+    def tool(self, name, *args, code=0):
+        """Runs another of RabbitMQ's tools, or ctl linked under its name, and checks its exit code (None: any)."""
+        if not IS_RABBITMQ and not (self.dir / name).exists():
+            (self.dir / name).symlink_to(BIN_DIR / "ctl")
+        head = [RABBITMQ, "tool", self.port, name] if IS_RABBITMQ else [self.dir / name]
+        environment = {**os.environ, "CTL_NODE": str(self.dir / "control.sock")}
+        done = subprocess.run([*map(str, (*head, *args))], env=environment, capture_output=True, text=True, timeout=120)
         assert code is None or done.returncode == code, f"exit {done.returncode}: {done.stdout}{done.stderr}"
         return done
 

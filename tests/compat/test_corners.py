@@ -165,7 +165,7 @@ def test_http_refuses_what_it_could_only_do_unsafely(node, mq, name):
         return requests.request(verb, url, json=body, auth=(user, "guest"), headers=headers, timeout=30).status_code
 
     assert code("GET", "whoami", Forwarded="for=192.0.2.1") == 401
-    assert code("PUT", f"vhosts/{name('v')}", {"protected_from_deletion": True}) == 400
+    assert code("PUT", f"vhosts/{name('v')}", {"tracing": True}) == 400
     assert code("POST", "definitions/%2F", {"users": [], "vhosts": [{"name": "a"}, {"name": "b"}]}) == 400
     later = mq.exchange("x-delayed-message", arguments={"x-delayed-type": "direct"})
     reader = name("reader")

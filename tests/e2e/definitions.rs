@@ -71,7 +71,7 @@ fn what_cannot_be_honoured_is_named_and_the_rest_is_imported() {
     let done = import(
         &broker,
         &json!({
-            "vhosts": [{"name": "kept", "tracing": true, "metadata": {"protected_from_deletion": true}}],
+            "vhosts": [{"name": "kept", "tracing": true}],
             "parameters": [{"vhost": "/", "component": "shovel", "name": "to-dc2", "value": {"src-uri": "amqp://u:pw@h"}}],
             "policies": [{"vhost": "/", "name": "fed", "pattern": "", "definition": {"federation-upstream-set": "all", "max-length": 9}}],
             "queues": [{"vhost": "/", "name": "log", "type": "stream"}, {"vhost": "/", "name": "new"}, {"vhost": "/", "name": "old"}],
@@ -81,7 +81,6 @@ fn what_cannot_be_honoured_is_named_and_the_rest_is_imported() {
     for words in ["shovel 'to-dc2'", "federation-upstream-set", "queue 'log'", "queue 'old'"] {
         done.assert_exit(0, words);
     }
-    done.assert_exit(0, "protected_from_deletion of vhost 'kept'");
     done.assert_exit(0, "tracing of vhost 'kept'");
     assert!(!done.stderr.contains("pw@") && !broker.log().contains("pw@"));
     assert_eq!(broker.ctl("-s list_queues name policy"), "new\tfed\nold\tfed\n");

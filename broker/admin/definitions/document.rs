@@ -99,15 +99,14 @@ pub struct VhostMetadata {
     pub default_queue_type: Option<String>,
     #[serde(skip_serializing, deserialize_with = "lenient::scalar")]
     pub tracing: Option<bool>,
-    #[serde(skip_serializing, deserialize_with = "lenient::scalar")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "lenient::scalar")]
     pub protected_from_deletion: Option<bool>,
 }
 
 impl VhostMetadata {
     /// The options that it asks for and this broker lacks.
     pub fn not_built(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let options = [("tracing", self.tracing), ("protected_from_deletion", self.protected_from_deletion)];
-        options.into_iter().filter(|(_, asked)| *asked == Some(true)).map(|(name, _)| name)
+        (self.tracing == Some(true)).then_some("tracing").into_iter()
     }
 }
 

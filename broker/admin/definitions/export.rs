@@ -120,6 +120,7 @@ impl From<&VHostSpec> for VhostDefinition {
             description: Some(spec.description.clone()),
             tags: Some(spec.tags.clone()),
             default_queue_type: spec.default_queue_type.map(|kind| kind.to_string()),
+            protected_from_deletion: spec.protected_from_deletion.then_some(true),
             ..VhostMetadata::default()
         };
         Self { name: spec.name.clone(), beside: VhostMetadata::default(), metadata, limits: spec.limits() }

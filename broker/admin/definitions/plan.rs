@@ -156,6 +156,7 @@ impl Planner<'_> {
         }
         let says_something = |metadata: VhostMetadata| {
             metadata.not_built().next().is_some()
+                || metadata.protected_from_deletion == Some(true)
                 || metadata.description.is_some_and(|text| !text.is_empty())
                 || count(&metadata.tags) > 0
         };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::Scope;
 use crate::admin::{Admin, ClientFilter};
@@ -50,6 +51,11 @@ pub struct ChannelRow {
     pub prefetch: u16,
     pub consumer_count: u64,
     pub unacknowledged: u64,
+    /// Publishes whose confirms wait for the disk.
+    pub unconfirmed: u64,
+    /// Publishes and acknowledgements that wait for `tx.commit`.
+    pub uncommitted_messages: u64,
+    pub uncommitted_acks: u64,
     info: Arc<ChannelInfo>,
 }
 
@@ -105,6 +111,9 @@ impl ChannelRow {
             prefetch: info.prefetch.load(Relaxed),
             consumer_count,
             unacknowledged: info.unacknowledged.load(Relaxed),
+            unconfirmed: info.unconfirmed.load(Relaxed),
+            uncommitted_messages: info.uncommitted_messages.load(Relaxed),
+            uncommitted_acks: info.uncommitted_acks.load(Relaxed),
             info,
         }
     }
@@ -127,6 +136,11 @@ impl ChannelRow {
 }
 
 impl ConsumerRow {
+    /// As RabbitMQ words it.
+    pub fn activity(&self) -> &'static str {
+        if self.active { "up" } else { "waiting" }
+    }
+
     pub fn queue(&self) -> &str {
         &self.info.queue
     }
@@ -145,6 +159,17 @@ impl Admin {
 
     pub fn list_channels(&self, filter: ClientFilter) -> Vec<ChannelRow> {
         self.list_connections(filter).iter().flat_map(ConnectionRow::channels).collect()
+    }
+
+    /// How long the consumer may hold a delivery: by its own argument, or else its queue's setting or the broker's.
+    pub fn consumer_timeout(&self, row: &ConsumerRow) -> Option<Duration> {
+        let own = row.arguments().get("x-consumer-timeout").and_then(|millis| millis.as_i64()?.try_into().ok());
+        let of_queue = || {
+            let vhost = self.node.vhost(&row.channel.connection.profile().vhost)?;
+            let topology = vhost.topology();
+            topology.settings_of(&topology.router.queue(row.queue())?.spec).consumer_timeout
+        };
+        own.map(Duration::from_millis).or_else(of_queue).or(self.node.config.consumer_timeout)
     }
 
     /// Those of the queues with this name, or else of all.

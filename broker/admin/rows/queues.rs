@@ -64,6 +64,24 @@ impl QueueRow {
         self.policies().operator.as_ref().map(|policy| &*policy.name)
     }
 
+    /// How many times a message may be requeued, if there is a limit.
+    pub fn delivery_limit(&self) -> Option<u64> {
+        self.vhost.topology().settings_of(self.spec()).delivery_limit.map(Into::into)
+    }
+
+    /// Exact when all of its messages are in memory, or none is. Between those it is estimated from their mean size.
+    pub fn messages_in_memory(&self) -> u64 {
+        let (stats, messages) = (&self.stats, self.stats.messages());
+        let mean_size = stats.bytes.checked_div(messages).unwrap_or(0).max(1);
+        if stats.on_disk { messages.min(stats.memory_bytes / mean_size) } else { messages }
+    }
+
+    /// 1 if its consumers are keeping up, and 0 if it has none or messages wait for them. RabbitMQ gives the mean of
+    /// this over time, which would cost a reading of the clock with each delivery.
+    pub fn consumer_capacity(&self) -> f64 {
+        f64::from(self.stats.consumers > 0 && self.stats.ready == 0)
+    }
+
     /// Each setting that is in effect, with where it comes from.
     pub fn settings(&self) -> Vec<Setting> {
         self.vhost.topology().explain(self.spec())

@@ -34,6 +34,11 @@ impl Confirms {
         self.staged.clear();
     }
 
+    /// How many committed publishes have yet to be confirmed.
+    pub fn outstanding(&self) -> u64 {
+        self.committed - self.sent
+    }
+
     /// Sends what `synced` allows, and returns the position that the next confirm waits for.
     pub fn release(&mut self, synced: Position, mut send: impl FnMut(Method)) -> Option<Position> {
         while let Some((mut delivery_tag, ack, _)) = self.waiting.pop_front_if(|(.., position)| *position <= synced) {

@@ -125,7 +125,10 @@ impl Channel {
             return Ok(());
         }
         if let Some(transaction) = &mut self.transaction {
-            return self.unacked.take(tag, multiple, |sent, part| transaction.settle(sent, part, how));
+            return self.unacked.take(tag, multiple, |sent, part| {
+                add(&self.info.uncommitted_acks, part.count_ones().into());
+                transaction.settle(sent, part, how);
+            });
         }
         self.note_staged(session);
         let batch = session.publisher.batch();
@@ -161,7 +164,10 @@ impl Channel {
 
     /// Sends the confirms that `synced` allows, and returns the position that the next one waits for.
     pub fn confirm(&mut self, session: &mut Session, synced: Position) -> Option<Position> {
-        self.confirms.as_mut()?.release(synced, |method| session.output.method(self.number, method))
+        let confirms = self.confirms.as_mut()?;
+        let next = confirms.release(synced, |method| session.output.method(self.number, method));
+        self.info.unconfirmed.store(confirms.outstanding(), Relaxed);
+        next
     }
 
     /// Returns the channel's messages and ends its consumers; nothing may be staged. The messages go back first,
@@ -176,4 +182,9 @@ impl Channel {
         self.info.unacknowledged.store(0, Relaxed);
         self.confirms = None;
     }
+}
+
+/// Only the channel's own task writes its figures, so adding to one needs no locked instruction.
+fn add(figure: &std::sync::atomic::AtomicU64, count: u64) {
+    figure.store(figure.load(Relaxed) + count, Relaxed);
 }

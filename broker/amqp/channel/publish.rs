@@ -160,6 +160,7 @@ impl Channel {
             frame::write_content(self.number, encoded, body.bytes(), frame_max, out);
         }
         if let Some(transaction) = &mut self.transaction {
+            super::add(&self.info.uncommitted_messages, 1);
             transaction.account(session)?;
         }
         if let Some(confirms) = &mut self.confirms {

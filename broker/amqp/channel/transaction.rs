@@ -91,6 +91,8 @@ impl Channel {
     pub(super) fn abandon_transaction(&mut self, session: &mut Session) {
         if let Some(transaction) = &mut self.transaction {
             let abandoned = std::mem::replace(transaction, Transaction::new(session));
+            self.info.uncommitted_messages.store(0, Relaxed);
+            self.info.uncommitted_acks.store(0, Relaxed);
             session.held.release_uncommitted(abandoned.held_bytes);
             if !abandoned.settlements.is_empty() {
                 self.unacked.restore(abandoned.settlements.into_iter().map(|(sent, _)| sent));

@@ -24,11 +24,15 @@ impl access_server::Access for Service {
     type ListPermissionsStream = Replies<Permissions>;
 
     async fn put_vhost(&self, request: Request<PutVhostRequest>) -> Reply<Empty> {
-        let (admin, PutVhostRequest { name, description, tags, default_queue_type, must_exist }) = open(request);
+        let (
+            admin,
+            PutVhostRequest { name, description, tags, default_queue_type, must_exist, protected_from_deletion },
+        ) = open(request);
         let metadata = VhostMetadata {
             description,
             tags: tags.map(|list| list.tags),
             default_queue_type,
+            protected_from_deletion,
             ..VhostMetadata::default()
         };
         if must_exist {
@@ -52,6 +56,8 @@ impl access_server::Access for Service {
                     |VhostRow { spec, default_queue_type, .. }| Vhost {
                         default_queue_type: default_queue_type.to_string(),
                         limits: spec.limits(),
+                        protected_from_deletion: spec.protected_from_deletion,
+                        node: admin.setup().node_name.clone(),
                         name: spec.name,
                         description: spec.description,
                         tags: spec.tags,

@@ -95,6 +95,8 @@ impl From<AdminError> for Status {
             ErrorKind::NoSuchExchange => Reason::NoSuchExchange,
             ErrorKind::NoSuchPolicy => Reason::NoSuchPolicy,
             ErrorKind::NoSuchConnection => Reason::NoSuchConnection,
+            ErrorKind::NoSuchParameter => Reason::NoSuchParameter,
+            ErrorKind::Protected => Reason::Protected,
             ErrorKind::UserExists => Reason::UserExists,
             ErrorKind::WrongPassword => Reason::WrongPassword,
             ErrorKind::Conflict => Reason::Conflict,

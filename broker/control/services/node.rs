@@ -4,11 +4,13 @@ use tonic::{Request, Response};
 
 use super::values::fields;
 use super::{Replies, Reply, Service, done, invalid, listing, open};
+use crate::admin::definitions::GlobalParameter;
 use crate::admin::{self, Admin, ChannelRow, ClientFilter, ConnectionRow, ConsumerRow, Phase, Place};
 use crate::config::values::{factor, fraction, size};
 use crate::config::{DiskLimit, Source, Watermark};
 use crate::control::proto::set_limit_request::Value::{Absolute, Relative};
 use crate::control::proto::*;
+use crate::features::FEATURE_FLAGS;
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::resources::{self, Readings, TotalSource};
 
@@ -16,6 +18,8 @@ use crate::resources::{self, Readings, TotalSource};
 impl node_server::Node for Service {
     type ListConnectionsStream = Replies<Connections>;
     type ListChannelsStream = Replies<Channels>;
+    type ListParametersStream = Replies<Parameters>;
+    type ListGlobalParametersStream = Replies<Parameters>;
     type ListConsumersStream = Replies<Consumers>;
 
     async fn ping(&self, request: Request<Empty>) -> Reply<Pong> {
@@ -72,6 +76,66 @@ impl node_server::Node for Service {
         Ok(Response::new(Empty {}))
     }
 
+    async fn drain(&self, request: Request<Empty>) -> Reply<Count> {
+        Ok(Response::new(Count { count: open(request).0.drain()? as u64 }))
+    }
+
+    async fn revive(&self, request: Request<Empty>) -> Reply<Empty> {
+        open(request).0.revive();
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn get_features(&self, request: Request<Empty>) -> Reply<Features> {
+        let flags = FEATURE_FLAGS
+            .iter()
+            .map(|flag| features::Flag { name: flag.name.into(), description: flag.description.into() });
+        let enabled_plugins = open(request).0.enabled_plugins().into_iter().collect();
+        Ok(Response::new(Features { flags: flags.collect(), enabled_plugins }))
+    }
+
+    async fn enable_plugins(&self, request: Request<EnablePluginsRequest>) -> Reply<Empty> {
+        let (admin, EnablePluginsRequest { names, replace }) = open(request);
+        done(admin.enable_plugins(names, replace).await)
+    }
+
+    async fn set_parameter(&self, request: Request<Parameter>) -> Reply<Empty> {
+        let (admin, Parameter { vhost, component, name, value }) = open(request);
+        let value = serde_json::from_str(&value).map_err(|error| invalid(format!("the value is not JSON: {error}")))?;
+        done(match vhost {
+            Some(vhost) => admin.set_parameter(&vhost, &component, &name, &value).await,
+            None => admin.set_global_parameter(GlobalParameter { name, value }).await,
+        })
+    }
+
+    async fn clear_parameter(&self, request: Request<Parameter>) -> Reply<Empty> {
+        let (admin, Parameter { vhost, component, name, .. }) = open(request);
+        done(match vhost {
+            Some(vhost) => admin.clear_parameter(&vhost, &component, &name).await,
+            None => admin.clear_global_parameter(&name).await,
+        })
+    }
+
+    async fn list_parameters(&self, request: Request<Scope>) -> Reply<Self::ListParametersStream> {
+        let (admin, Scope { vhost }) = open(request);
+        let row = |admin::definitions::Parameter { vhost, component, name, value }| Parameter {
+            vhost,
+            component,
+            name,
+            value: value.to_string(),
+        };
+        let list = move |admin: &Admin| {
+            Ok(admin.list_parameters(&admin.scope(vhost.as_deref())?).into_iter().map(row).collect())
+        };
+        listing(admin, |rows| Parameters { rows }, list).await
+    }
+
+    async fn list_global_parameters(&self, request: Request<Empty>) -> Reply<Self::ListGlobalParametersStream> {
+        let row =
+            |GlobalParameter { name, value }| Parameter { name, value: value.to_string(), ..Parameter::default() };
+        let list = move |admin: &Admin| Ok(admin.global_parameters().into_iter().map(row).collect());
+        listing(open(request).0, |rows| Parameters { rows }, list).await
+    }
+
     async fn list_connections(&self, request: Request<Empty>) -> Reply<Self::ListConnectionsStream> {
         listing(
             open(request).0,
@@ -123,6 +187,7 @@ fn status(admin: &Admin) -> NodeStatus {
     NodeStatus {
         node: setup.node_name.clone(),
         cluster_name: admin.cluster_name(),
+        under_maintenance: admin.is_under_maintenance(),
         product_name: PRODUCT_NAME.into(),
         product_version: PRODUCT_VERSION.into(),
         rabbitmq_version: RABBITMQ_VERSION.into(),
@@ -172,7 +237,8 @@ fn listener(listener: &admin::Listener) -> Listener {
         Place::Tcp(address) => (address.ip().to_string(), address.port().into()),
         Place::Socket(path) => (path.display().to_string(), 0),
     };
-    Listener { protocol: listener.protocol.into(), interface, port }
+    let certificate_expires_at = listener.certificate_expires_at().map(|moment| moment.as_millis() as u64);
+    Listener { protocol: listener.protocol.into(), interface, port, certificate_expires_at }
 }
 
 fn watermark(readings: &Readings) -> Limit {
@@ -231,6 +297,9 @@ fn channel(row: &ChannelRow) -> Channel {
         prefetch_count: row.prefetch.into(),
         consumer_count: row.consumer_count,
         messages_unacknowledged: row.unacknowledged,
+        messages_unconfirmed: row.unconfirmed,
+        messages_uncommitted: row.uncommitted_messages,
+        acks_uncommitted: row.uncommitted_acks,
     }
 }
 
@@ -245,6 +314,8 @@ fn consumer(row: &ConsumerRow) -> Consumer {
         ack_required: row.ack_required,
         prefetch_count: row.prefetch.into(),
         active: row.active,
+        activity_status: row.activity().into(),
+        exclusive: row.exclusive,
         arguments: fields(row.arguments()),
     }
 }

@@ -1,5 +1,6 @@
 //! proto/topology.proto: queues, exchanges, bindings, policies and definitions.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -53,8 +54,14 @@ impl topology_server::Topology for Service {
         Ok(Response::new(Count { count: admin.purge_queue(&vhost, &name).await? }))
     }
 
-    async fn list_queues(&self, request: Request<Scope>) -> Reply<Self::ListQueuesStream> {
-        scoped(request, Admin::list_queues, queue_row, |rows| Queues { rows }).await
+    async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Reply<Self::ListQueuesStream> {
+        let (admin, ListQueuesRequest { vhost, detailed }) = open(request);
+        listing(
+            admin,
+            |rows| Queues { rows },
+            move |admin| queue_rows(admin, &admin.scope(vhost.as_deref())?, detailed),
+        )
+        .await
     }
 
     async fn declare_exchange(&self, request: Request<DeclareExchangeRequest>) -> Reply<Empty> {
@@ -169,7 +176,24 @@ fn policy_kind(operator: bool) -> PolicyKind {
     if operator { PolicyKind::Operator } else { PolicyKind::User }
 }
 
-fn queue_row(row: QueueRow) -> Queue {
+fn queue_rows(admin: &Admin, scope: &admin::Scope, detailed: bool) -> admin::Result<Vec<Queue>> {
+    let consumers = if detailed { admin.list_consumers(scope, None) } else { Vec::new() };
+    let exclusive: HashMap<_, _> = (consumers.iter().filter(|consumer| consumer.exclusive))
+        .map(|consumer| ((&*consumer.channel.connection.profile().vhost, consumer.queue()), consumer))
+        .collect();
+    let with_details = |row: &QueueRow| {
+        let exclusive_consumer = exclusive.get(&(row.vhost(), row.name())).map(|consumer| queue::ExclusiveConsumer {
+            connection_id: consumer.channel.connection.id,
+            channel_number: consumer.channel.number.into(),
+            tag: consumer.tag.to_string(),
+        });
+        let head_message_timestamp = if detailed { admin.head_timestamp(row)? } else { None };
+        Ok(Queue { exclusive_consumer, head_message_timestamp, ..queue_row(admin, row) })
+    };
+    admin.list_queues(scope).iter().map(with_details).collect()
+}
+
+fn queue_row(admin: &Admin, row: &QueueRow) -> Queue {
     let (spec, stats) = (row.spec(), &row.stats);
     Queue {
         vhost: row.vhost().into(),
@@ -189,6 +213,14 @@ fn queue_row(row: QueueRow) -> Queue {
         messages_persistent: stats.persistent,
         message_bytes: stats.bytes,
         memory_bytes: stats.memory_bytes,
+        effective_policy_definition: fields(&row.policies().definition()),
+        message_bytes_ready: stats.ready_bytes,
+        messages_in_memory: row.messages_in_memory(),
+        consumer_capacity: row.consumer_capacity(),
+        owner_connection_id: row.owner(),
+        id: row.id(),
+        node: admin.setup().node_name.clone(),
+        ..Queue::default()
     }
 }
 

@@ -64,6 +64,9 @@ impl Row for Shown<'_, ChannelRow> {
             "prefetch_count": row.prefetch,
             "consumer_count": row.consumer_count,
             "messages_unacknowledged": row.unacknowledged,
+            "messages_unconfirmed": row.unconfirmed,
+            "messages_uncommitted": row.uncommitted_messages,
+            "acks_uncommitted": row.uncommitted_acks,
             "connection_details": {"name": connection.name, "peer_host": peer.ip(), "peer_port": peer.port()},
         })
     }
@@ -83,7 +86,8 @@ impl Row for Shown<'_, ConsumerRow> {
             "ack_required": row.ack_required,
             "exclusive": row.exclusive,
             "active": row.active,
-            "activity_status": if row.active { "up" } else { "waiting" },
+            "activity_status": row.activity(),
+            "consumer_timeout": self.call.admin.consumer_timeout(row).map_or(0, |timeout| timeout.as_millis() as u64),
             "prefetch_count": row.prefetch,
             "arguments": row.arguments().to_json(),
             "channel_details": {
@@ -119,6 +123,12 @@ pub fn connections(call: &Call) -> Reply {
     listing::list(all_connections(call)?, &call.query)
 }
 
+pub fn connections_of_user(call: &Call) -> Reply {
+    let mut connections = all_connections(call)?;
+    connections.retain(|shown| shown.row.profile().user == call.names.user);
+    listing::list(connections, &call.query)
+}
+
 pub fn connection(call: &Call) -> Reply {
     listing::one(&find(call)?, &call.query)
 }
@@ -150,13 +160,22 @@ pub fn may_close(call: &Call, user: &str) -> bool {
 pub async fn close(call: Call, headers: HeaderMap) -> Reply {
     let close = move |call: &Call| {
         let connection = find(call)?.row;
-        if !may_close(call, &connection.profile().user) {
-            return Err(Refusal::not_allowed("only an administrator may close another user's connection"));
-        }
-        let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
-        let filter = ClientFilter { id: Some(connection.id), ..ClientFilter::default() };
-        call.admin.close_clients(filter, 1, reason.as_deref().unwrap_or("Closed via management plugin"))?;
-        done()
+        close_picked(call, &connection.profile().user, Some(connection.id), &headers)
     };
     call.read(close).await
+}
+
+pub async fn close_all_of_user(call: Call, headers: HeaderMap) -> Reply {
+    call.read(move |call| close_picked(call, &call.names.user, None, &headers)).await
+}
+
+/// Closes one of a user's connections, or with no `id` all of them.
+fn close_picked(call: &Call, user: &str, id: Option<u64>, headers: &HeaderMap) -> Reply {
+    if !may_close(call, user) {
+        return Err(Refusal::not_allowed("only an administrator may close another user's connection"));
+    }
+    let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
+    let filter = ClientFilter { id, vhost: None, user: Some(user) };
+    call.admin.close_clients(filter, usize::MAX, reason.as_deref().unwrap_or("Closed via management plugin"))?;
+    done()
 }

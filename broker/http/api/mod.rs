@@ -4,6 +4,8 @@ pub mod bindings;
 pub mod clients;
 mod definitions;
 pub mod exchanges;
+mod features;
+mod health;
 pub mod messages;
 mod node;
 mod parameters;
@@ -45,12 +47,15 @@ fn management() -> Routes {
         .route("/overview", reading(node::overview))
         .route("/whoami", get(users::whoami))
         .route("/cluster-name", get(node::cluster_name))
-        .route("/feature-flags", reading(parameters::feature_flags))
-        .route("/health/checks/{name}", get(node::health))
-        .route("/health/checks/port-listener/{name}", get(node::port_listener))
-        .route("/health/checks/protocol-listener/{name}", get(node::protocol_listener))
-        .route("/healthchecks/node", get(node::aliveness))
-        .route("/aliveness-test/{vhost}", get(node::aliveness))
+        .route("/version", get(node::version))
+        .route("/feature-flags", reading(features::flags))
+        .route("/deprecated-features", reading(features::none))
+        .route("/deprecated-features/used", reading(features::none))
+        .route("/extensions", reading(features::none))
+        .nest("/health/checks", health::routes())
+        .route("/healthchecks/node", get(health::aliveness))
+        .route("/healthchecks/node/{name}", get(health::aliveness_of_node))
+        .route("/aliveness-test/{vhost}", get(health::aliveness))
         .route("/vhosts", reading(vhosts::list))
         .route("/vhosts/{vhost}", reading(vhosts::show))
         .route("/vhosts/{vhost}/connections", reading(clients::connections))
@@ -60,11 +65,13 @@ fn management() -> Routes {
         .route("/connections", reading(clients::connections))
         .route("/connections/{name}", reading(clients::connection).delete(clients::close))
         .route("/connections/{name}/channels", reading(clients::channels_of_connection))
+        .route("/connections/username/{user}", reading(clients::connections_of_user).delete(clients::close_all_of_user))
         .route("/channels", reading(clients::channels))
         .route("/channels/{name}", reading(clients::channel))
         .route("/consumers", reading(clients::consumers))
         .route("/consumers/{vhost}", reading(clients::consumers))
         .route("/queues", reading(queues::list))
+        .route("/queues/detailed", reading(queues::list))
         .route("/queues/{vhost}", reading(queues::list))
         .route("/queues/{vhost}/{name}", reading(queues::show).put(queues::declare).delete(queues::delete))
         .route("/queues/{vhost}/{name}/contents", delete(queues::purge))
@@ -103,24 +110,44 @@ fn policymaker() -> Routes {
         .route("/parameters/{kind}/{vhost}", reading(parameters::list))
         .route("/parameters/{kind}/{vhost}/{name}", reading(parameters::show))
         .route("/global-parameters", reading(parameters::list_global))
-        .route("/global-parameters/{name}", reading(parameters::show_global))
+        .route(
+            "/global-parameters/{name}",
+            reading(parameters::show_global).put(parameters::set_global).delete(parameters::clear_global),
+        )
 }
 
 fn monitoring() -> Routes {
-    Routes::new().route("/nodes", reading(node::list)).route("/nodes/{name}", reading(node::show))
+    Routes::new()
+        .route("/nodes", reading(node::list))
+        .route("/nodes/{name}", reading(node::show))
+        .route("/nodes/{name}/memory", reading(node::memory))
+        .route("/nodes/{name}/memory/relative", reading(node::relative_memory))
 }
 
 fn administrator() -> Routes {
     Routes::new()
         .route("/cluster-name", put(node::set_cluster_name))
+        .route("/feature-flags/{name}/enable", put(features::enable_flag))
+        // With one node, every queue is already where it should be.
+        .route("/rebalance/queues", post(async |_: Call| done()))
+        .route("/auth/hash_password/{key}", get(users::hash_password))
+        .route("/parameters/{kind}/{vhost}/{name}", put(parameters::set).delete(parameters::clear))
+        .route("/all-configuration", reading(definitions::export).post(definitions::import))
         .route("/definitions", reading(definitions::export).post(definitions::import))
         .route("/definitions/{vhost}", reading(definitions::export).post(definitions::import))
         .route("/operator-policies/{vhost}/{name}", policies::changes(Operator))
         .route("/vhosts/{vhost}", put(vhosts::put).delete(vhosts::delete))
+        .route(
+            "/vhosts/{vhost}/deletion/protection",
+            post(|call| vhosts::protect(call, true)).delete(|call| vhosts::protect(call, false)),
+        )
+        .route("/vhosts/{vhost}/start/{name}", post(vhosts::start))
         .route("/vhosts/{vhost}/permissions", reading(users::permissions))
         .route("/vhosts/{vhost}/topic-permissions", reading(users::topic_permissions))
         .route("/vhost-limits/{vhost}/{name}", put(vhosts::set_limit).delete(vhosts::clear_limit))
         .route("/users", reading(users::list))
+        .route("/users/without-permissions", reading(users::without_permissions))
+        .route("/users/bulk-delete", post(users::delete_many))
         .route("/users/{user}", reading(users::show).put(users::put).delete(users::delete))
         .route("/users/{user}/permissions", reading(users::permissions))
         .route("/users/{user}/topic-permissions", reading(users::topic_permissions))

@@ -1,18 +1,16 @@
-//! The overview, the one node, and health checks.
+//! The overview, and the one node.
 
 use std::num::NonZero;
 
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::totals::{depths, message_stats};
 use super::{done, ok};
-use crate::admin::{Admin, Phase, Place, Totals};
+use crate::admin::{Admin, Place, Status, Totals};
+use crate::features::PLUGINS;
 use crate::http::call::Call;
-use crate::http::error::{Refusal, Reply};
+use crate::http::error::{Refusal, Reply, Result};
 use crate::http::history::Trend;
 use crate::http::listing;
 use crate::http::payload::Payload;
@@ -20,6 +18,9 @@ use crate::http::tag::Tag;
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::resources::Alarm;
 use crate::routing::ExchangeKind;
+
+/// Stands for the version of Erlang, which strict clients require.
+const NO_ERLANG: &str = "none";
 
 pub fn overview(call: &Call) -> Reply {
     let (admin, is_monitor) = (&call.admin, call.has(Tag::Monitoring));
@@ -38,7 +39,14 @@ pub fn overview(call: &Call) -> Reply {
         "management_version": RABBITMQ_VERSION,
         "cluster_name": admin.cluster_name(),
         "node": admin.setup().node_name,
+        "erlang_version": NO_ERLANG,
+        "erlang_full_version": NO_ERLANG,
         "rates_mode": "basic",
+        "disable_stats": false,
+        "enable_queue_totals": false,
+        "is_op_policy_updating_enabled": true,
+        "statistics_db_event_queue": 0,
+        "contexts": [],
         "default_queue_type": admin.config().default_queue_type,
         "exchange_types": ExchangeKind::ALL.map(exchange_type),
         "message_stats": message_stats(&totals.counters, &trend.now),
@@ -59,18 +67,25 @@ fn listeners(admin: &Admin) -> Vec<Value> {
     let setup = admin.setup();
     let on_ports = setup.listeners.iter().filter_map(|listener| {
         let (Place::Tcp(address), protocol) = (&listener.place, listener.protocol) else { return None };
-        Some(json!({"node": setup.node_name, "protocol": protocol, "ip_address": address.ip(), "port": address.port()}))
+        Some(json!({
+            "node": setup.node_name,
+            "protocol": protocol,
+            "ip_address": address.ip(),
+            "port": address.port(),
+            "tls": listener.tls.is_some(),
+        }))
     });
     on_ports.collect()
 }
 
 fn node(admin: &Admin) -> Value {
     let (status, (open_files, most_files)) = (admin.status(), admin.descriptors());
+    let runtime = tokio::runtime::Handle::current().metrics();
     json!({
         "name": admin.setup().node_name,
         "type": "disc",
         "running": true,
-        "being_drained": false,
+        "being_drained": admin.is_under_maintenance(),
         "partitions": [],
         "os_pid": std::process::id().to_string(),
         "processors": std::thread::available_parallelism().map_or(1, NonZero::get),
@@ -85,6 +100,20 @@ fn node(admin: &Admin) -> Value {
         "disk_free_alarm": status.alarms.contains(&Alarm::Disk),
         "fd_used": open_files,
         "fd_total": most_files,
+        "sockets_used": status.totals.connections + admin.setup().listeners.len() as u64,
+        "sockets_total": most_files,
+        // Tasks stand in for Erlang's processes. Each connection has one, so descriptors are what bounds them.
+        "proc_used": runtime.num_alive_tasks(),
+        "proc_total": most_files,
+        "run_queue": runtime.global_queue_depth(),
+        "rates_mode": "basic",
+        "mem_calculation_strategy": "rss",
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "erlang_version": NO_ERLANG,
+        "erlang_full_version": NO_ERLANG,
+        "enabled_plugins": PLUGINS.iter().map(|plugin| plugin.name).collect::<Vec<_>>(),
+        "applications": [],
+        "cluster_links": [],
     })
 }
 
@@ -92,11 +121,60 @@ pub fn list(call: &Call) -> Reply {
     listing::list(vec![node(&call.admin)], &call.query)
 }
 
+/// Refuses an address that names another node.
+pub fn check_named(call: &Call) -> Result<()> {
+    if call.names.name == call.admin.setup().node_name { Ok(()) } else { Err(Refusal::not_found()) }
+}
+
 pub fn show(call: &Call) -> Reply {
-    if call.names.name != call.admin.setup().node_name {
-        return Err(Refusal::not_found());
+    check_named(call)?;
+    let mut node = node(&call.admin);
+    if call.query.flag("memory")? {
+        node["memory"] = memory_use(&call.admin.status());
     }
-    listing::one(&node(&call.admin), &call.query)
+    listing::one(&node, &call.query)
+}
+
+/// Bytes by RabbitMQ's categories. Strict clients require them all, so those that only Erlang has are there too, as 0.
+fn memory_categories(status: &Status) -> impl Iterator<Item = (&'static str, u64)> {
+    const ERLANGS: &str = "connection_readers connection_writers connection_channels connection_other queue_procs \
+        quorum_queue_procs quorum_queue_dlx_procs stream_queue_procs stream_queue_replica_reader_procs \
+        stream_queue_coordinator_procs plugins metadata_store other_proc metrics mgmt_db mnesia quorum_ets \
+        metadata_store_ets other_ets msg_index code atom";
+    let heap = [
+        ("binary", status.message_bytes + status.journal_buffer_bytes),
+        ("other_system", status.other_allocated_bytes),
+        ("allocated_unused", status.allocator_slack_bytes),
+    ];
+    let rest = status.readings.resident_memory.saturating_sub(heap.iter().map(|(_, bytes)| bytes).sum());
+    heap.into_iter().chain([("reserved_unallocated", rest)]).chain(ERLANGS.split(' ').map(|name| (name, 0)))
+}
+
+fn memory_use(status: &Status) -> Value {
+    let used = status.message_bytes + status.journal_buffer_bytes + status.other_allocated_bytes;
+    let (rss, allocated) = (status.readings.resident_memory, used + status.allocator_slack_bytes);
+    let mut memory: Value = memory_categories(status).collect();
+    memory["strategy"] = "rss".into();
+    memory["total"] = json!({"rss": rss, "allocated": allocated, "erlang": used});
+    memory
+}
+
+pub fn memory(call: &Call) -> Reply {
+    check_named(call)?;
+    ok(json!({"memory": memory_use(&call.admin.status())}))
+}
+
+/// In whole percents.
+pub fn relative_memory(call: &Call) -> Reply {
+    check_named(call)?;
+    let categories: Vec<_> = memory_categories(&call.admin.status()).collect();
+    let total = categories.iter().map(|(_, bytes)| bytes).sum::<u64>().max(1);
+    let shares = categories.into_iter().map(|(name, bytes)| (name, (bytes * 100).div_ceil(total)));
+    ok(json!({"memory": shares.chain([("total", 100)]).collect::<Value>()}))
+}
+
+pub async fn version(_: Call) -> Reply {
+    ok(RABBITMQ_VERSION.into())
 }
 
 pub async fn cluster_name(call: Call) -> Reply {
@@ -110,58 +188,4 @@ pub async fn set_cluster_name(call: Call, payload: Payload) -> Reply {
     }
     call.admin.set_cluster_name(&payload.json::<Body>().await?.name).await?;
     done()
-}
-
-/// `details` is an object, to which the status is added.
-fn verdict(passed: bool, failure: &str, mut details: Value) -> Reply {
-    details["status"] = if passed { "ok" } else { "failed" }.into();
-    if passed {
-        return ok(details);
-    }
-    details["reason"] = failure.into();
-    Ok((StatusCode::SERVICE_UNAVAILABLE, Json(details)).into_response())
-}
-
-pub async fn health(call: Call) -> Reply {
-    let admin = &call.admin;
-    match &*call.names.name {
-        "alarms" | "local-alarms" => {
-            let describe = |alarm| {
-                let resource = if alarm == Alarm::Disk { "disk space" } else { "memory" };
-                json!({"node": admin.setup().node_name, "resource": resource})
-            };
-            let alarms: Vec<_> = admin.alarms().into_iter().map(describe).collect();
-            let details = if alarms.is_empty() { json!({}) } else { json!({"alarms": alarms}) };
-            verdict(alarms.is_empty(), "an alarm is in effect, so publishers are blocked", details)
-        }
-        // With one node, whose vhosts start and stop with it, these all ask the same.
-        "virtual-hosts" | "node-is-quorum-critical" | "ready-to-serve-clients" | "is-in-service" => {
-            verdict(admin.phase() == Phase::Ready, "the broker is starting or stopping", json!({}))
-        }
-        _ => Err(Refusal::not_found()),
-    }
-}
-
-pub async fn port_listener(call: Call) -> Reply {
-    let port: u16 = call.names.name.parse().map_err(|_| Refusal::bad_request("a port is a number up to 65535"))?;
-    let found = listeners(&call.admin).iter().any(|listener| listener["port"] == port);
-    verdict(found, "nothing listens on this port", json!({"port": port}))
-}
-
-pub async fn protocol_listener(call: Call) -> Reply {
-    let name = call.names.name.to_ascii_lowercase();
-    let protocol = match &*name {
-        "amqp091" | "amqp0-9-1" => "amqp",
-        "amqps" => "amqp/ssl",
-        other => other,
-    };
-    let found = call.admin.setup().listeners.iter().any(|listener| listener.protocol == protocol);
-    verdict(found, "nothing listens for this protocol", json!({"protocol": protocol}))
-}
-
-/// Passes once the journal has synced all that it was given.
-pub async fn aliveness(call: Call) -> Reply {
-    call.scope()?;
-    call.admin.all_synced().await?;
-    ok(json!({"status": "ok"}))
 }

@@ -1,11 +1,15 @@
-//! Parameters, global parameters and feature flags, which can only be read here.
+//! Parameters and global parameters.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::{done, stored};
+use crate::admin::definitions::GlobalParameter;
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
 use crate::http::listing;
 use crate::http::path::given;
+use crate::http::payload::Payload;
 
 fn in_vhosts(call: &Call) -> Result<Vec<Value>> {
     let all = call.admin.list_parameters(&call.scope()?).into_iter();
@@ -33,7 +37,27 @@ pub fn show_global(call: &Call) -> Reply {
     listing::one(&listing::named(global(call), &call.names.name)?, &call.query)
 }
 
-/// They stage a cluster's rolling upgrade, so a lone node has none.
-pub fn feature_flags(call: &Call) -> Reply {
-    listing::list(Vec::<Value>::new(), &call.query)
+#[derive(Deserialize)]
+struct Body {
+    value: Value,
+}
+
+pub async fn set(call: Call, payload: Payload) -> Reply {
+    let Body { value } = payload.json().await?;
+    stored(call.governing().set_parameter(&call.names.vhost, &call.names.kind, &call.names.name, &value).await?)
+}
+
+pub async fn clear(call: Call) -> Reply {
+    call.governing().clear_parameter(&call.names.vhost, &call.names.kind, &call.names.name).await?;
+    done()
+}
+
+pub async fn set_global(call: Call, payload: Payload) -> Reply {
+    let Body { value } = payload.json().await?;
+    stored(call.admin.set_global_parameter(GlobalParameter { name: call.names.name, value }).await?)
+}
+
+pub async fn clear_global(call: Call) -> Reply {
+    call.admin.clear_global_parameter(&call.names.name).await?;
+    done()
 }

@@ -11,7 +11,7 @@ use crate::http::error::{Reply, Result};
 use crate::http::history::Trend;
 use crate::http::listing::{self, Row, Shown, shown};
 use crate::http::payload::Payload;
-use crate::queue::spec::QueueSpec;
+use crate::queue::spec::{QueueSpec, QueueType};
 use crate::wire::Table;
 
 type Field = (&'static str, fn(&Shown<QueueRow>) -> Value);
@@ -30,6 +30,8 @@ const FIELDS: &[Field] = &[
     ("operator_policy", |queue| queue.row.operator_policy_name().into()),
     ("effective_policy_definition", |queue| queue.row.policies().definition().to_json()),
     ("consumers", |queue| queue.row.stats.consumers.into()),
+    ("consumer_capacity", |queue| queue.row.consumer_capacity().into()),
+    ("consumer_utilisation", |queue| queue.row.consumer_capacity().into()),
     ("memory", |queue| queue.row.stats.memory_bytes.into()),
     ("messages", |queue| queue.row.stats.messages().into()),
     ("messages_details", |queue| rate(queue.trend().growth(|point| point.messages))),
@@ -39,16 +41,34 @@ const FIELDS: &[Field] = &[
     ("messages_unacknowledged_details", |queue| rate(queue.trend().growth(|point| point.unacknowledged))),
     ("messages_delayed", |queue| queue.row.stats.delayed.into()),
     ("messages_persistent", |queue| queue.row.stats.persistent.into()),
+    ("messages_ram", |queue| queue.row.messages_in_memory().into()),
     ("message_bytes", |queue| queue.row.stats.bytes.into()),
     ("message_bytes_ready", |queue| queue.row.stats.ready_bytes.into()),
+    ("message_bytes_unacknowledged", |queue| queue.row.stats.bytes.saturating_sub(queue.row.stats.ready_bytes).into()),
     ("message_stats", |queue| message_stats(&queue.row.stats.counters, &queue.trend().now)),
 ];
+
+/// Only a quorum queue has these.
+const QUORUM_FIELDS: &[Field] = &[
+    ("leader", |queue| json!(queue.call.admin.setup().node_name)),
+    ("members", |queue| json!([queue.call.admin.setup().node_name])),
+    ("online", |queue| json!([queue.call.admin.setup().node_name])),
+    ("delivery_limit", |queue| queue.row.delivery_limit().map_or("unlimited".into(), Value::from)),
+];
+
+/// It may take a read from disk, so it is given only where `columns` names it.
+const HEAD_TIMESTAMP: &str = "head_message_timestamp";
 
 pub fn all(call: &Call) -> Result<Vec<Shown<'_, QueueRow>>> {
     Ok(shown(call, call.admin.list_queues(&call.scope()?)))
 }
 
 impl Shown<'_, QueueRow> {
+    fn fields(&self) -> impl Iterator<Item = &'static Field> {
+        let is_quorum = self.row.spec().queue_type() == QueueType::Quorum;
+        FIELDS.iter().chain(if is_quorum { QUORUM_FIELDS } else { &[] })
+    }
+
     pub fn trend(&self) -> Trend {
         self.call.site.history.trend(self.row.id())
     }
@@ -60,11 +80,14 @@ impl Row for Shown<'_, QueueRow> {
     }
 
     fn field(&self, key: &str) -> Option<Value> {
-        FIELDS.iter().find(|(name, _)| *name == key).map(|(_, read)| read(self))
+        if key == HEAD_TIMESTAMP {
+            return self.call.admin.head_timestamp(&self.row).ok().map(Value::from);
+        }
+        self.fields().find(|(name, _)| *name == key).map(|(_, read)| read(self))
     }
 
     fn whole(&self) -> Value {
-        FIELDS.iter().map(|(name, read)| (name.to_string(), read(self))).collect::<Map<_, _>>().into()
+        self.fields().map(|(name, read)| (name.to_string(), read(self))).collect::<Map<_, _>>().into()
     }
 
     /// A rate is read by itself, so that sorting by one does not work out all of `message_stats` for every queue.
@@ -84,6 +107,9 @@ pub fn show(call: &Call) -> Reply {
     let mut queue = found.whole();
     queue["consumer_details"] = clients::consumer_details(call, consumers);
     queue["oldest_message_age"] = call.admin.head_age(&found.row).map(|age| age.as_millis() as u64).into();
+    if call.query.text("columns").contains(HEAD_TIMESTAMP) {
+        queue[HEAD_TIMESTAMP] = found.field(HEAD_TIMESTAMP).into();
+    }
     queue["effective_settings"] = (found.row.settings().iter())
         .map(|setting| json!({"key": setting.key, "value": setting.value.to_json(), "source": setting.source.name()}))
         .collect();

@@ -1,5 +1,7 @@
 //! Users, their limits and their permissions.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -31,6 +33,16 @@ pub fn list(call: &Call) -> Reply {
     listing::list(call.admin.users().iter().map(|user| describe(user)).collect(), &call.query)
 }
 
+pub fn without_permissions(call: &Call) -> Reply {
+    let permitted: HashSet<_> = call.admin.permissions(None, None)?.into_iter().map(|one| one.user).collect();
+    let users = call.admin.users().into_iter().filter(|user| !permitted.contains(&user.name));
+    listing::list(users.map(|user| describe(&user)).collect(), &call.query)
+}
+
+pub async fn hash_password(call: Call) -> Reply {
+    ok(json!({"ok": call.admin.hash(Password::Clear(&call.names.key))?.to_base64()}))
+}
+
 pub fn show(call: &Call) -> Reply {
     listing::one(&describe(&*call.admin.user(&call.names.user)?), &call.query)
 }
@@ -54,6 +66,21 @@ pub async fn put(call: Call, payload: Payload) -> Reply {
 
 pub async fn delete(call: Call) -> Reply {
     call.admin.delete_user(&call.names.user).await?;
+    done()
+}
+
+/// Users who do not exist are passed over, as in RabbitMQ.
+pub async fn delete_many(call: Call, payload: Payload) -> Reply {
+    #[derive(Deserialize)]
+    struct Body {
+        users: Vec<String>,
+    }
+    for name in payload.json::<Body>().await?.users {
+        match call.admin.delete_user(&name).await {
+            Err(error) if error.kind == ErrorKind::NoSuchUser => {}
+            outcome => outcome?,
+        }
+    }
     done()
 }
 

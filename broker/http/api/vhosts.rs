@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::totals::{depths, message_stats};
-use super::{Limit, done, ok, stored};
+use super::{Limit, done, node, ok, stored};
 use crate::admin::definitions::PermissionsDefinition;
 use crate::admin::{Totals, VhostRow};
 use crate::http::call::Call;
@@ -14,11 +14,15 @@ use crate::http::payload::Payload;
 
 fn describe(call: &Call, VhostRow { spec, default_queue_type: queue_type, scope }: &VhostRow) -> Value {
     let (totals, trend) = (Totals::of(scope, &[]), Trend::of(&call.site.history.of_vhosts(scope)));
-    let metadata = json!({"description": spec.description, "tags": spec.tags, "default_queue_type": queue_type});
+    let mut metadata = json!({"description": spec.description, "tags": spec.tags, "default_queue_type": queue_type});
+    if spec.protected_from_deletion {
+        metadata["protected_from_deletion"] = true.into();
+    }
     let rest = json!({
         "name": spec.name,
         "metadata": metadata,
         "tracing": false,
+        "protected_from_deletion": spec.protected_from_deletion,
         "cluster_state": {&call.admin.setup().node_name: "running"},
         "message_stats": message_stats(&totals.counters, &trend.now),
     });
@@ -50,6 +54,18 @@ pub async fn put(call: Call, payload: Payload) -> Reply {
 
 pub async fn delete(call: Call) -> Reply {
     call.admin.delete_vhost(&call.names.vhost).await?;
+    done()
+}
+
+pub async fn protect(call: Call, protected: bool) -> Reply {
+    call.admin.protect_vhost(&call.names.vhost, protected).await?;
+    done()
+}
+
+/// A vhost runs for as long as the broker does, so there is only the address to check.
+pub async fn start(call: Call) -> Reply {
+    call.vhost()?;
+    node::check_named(&call)?;
     done()
 }
 

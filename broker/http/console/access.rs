@@ -140,7 +140,7 @@ pub fn vhosts(call: &Call) -> Result<Page> {
                         ),
                         request: &request("DELETE", &["vhosts", &spec.name]),
                         done: "The vhost is deleted.",
-                        then: Some("/vhosts"),
+                        then: Some(&link("/vhosts", &[])),
                         ..Action::default()
                     })
                 }
@@ -180,7 +180,7 @@ pub fn definitions(call: &Call) -> Result<Page> {
             } @else {
                 p { "The policies, queues, exchanges and bindings of " b { (vhost) } ", in a form that any vhost can import." }
             }
-            p { a.button.primary href=(request("", path).trim()) download="definitions.json" { "Download definitions" } }
+            p { a.button.primary href=(link(request("", path).trim(), &[])) download="definitions.json" { "Download definitions" } }
         }
     };
     let import = html! {

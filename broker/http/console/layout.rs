@@ -3,7 +3,8 @@
 use maud::{DOCTYPE, Markup, html};
 
 use super::sections::{SECTIONS, Section};
-use super::widgets::{bytes, link};
+use super::widgets::{bytes, with_query};
+use crate::http::Site;
 use crate::http::call::Call;
 use crate::http::tag::Tag;
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION};
@@ -25,7 +26,8 @@ impl Page {
     }
 }
 
-pub fn document(title: &str, body: Markup) -> Markup {
+/// The frame also surrounds the answer to a mistyped address of any depth, so its links are not relative.
+pub fn document(site: &Site, title: &str, body: Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -33,9 +35,9 @@ pub fn document(title: &str, body: Markup) -> Markup {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · " (PRODUCT_NAME) }
-                link rel="icon" href="/logo.svg";
-                link rel="stylesheet" href="/console.css";
-                script src="/console.js" {}
+                link rel="icon" href=(site.address("/logo.svg"));
+                link rel="stylesheet" href=(site.address("/console.css"));
+                script src=(site.address("/console.js")) {}
             }
             body { (body) }
         }
@@ -65,16 +67,18 @@ pub fn frame(call: &Call, current: &Section, Page { title, about, actions, body 
         }
         div #toast role="status" {}
     };
-    document(&title, content)
+    document(&call.site, &title, content)
 }
 
 fn sidebar(call: &Call, current: &Section) -> Markup {
-    let (scope, vhosts) = (&call.names.vhost, call.visible_vhosts());
+    let (site, scope, vhosts) = (&call.site, &call.names.vhost, call.visible_vhosts());
     let sections: Vec<_> = SECTIONS.iter().filter(|section| call.has(section.tag)).collect();
     html! {
         aside {
-            a.brand href="/" { img src="/logo.svg" alt="" width="28" height="28"; (PRODUCT_NAME) }
-            form.scope action=(current.path) {
+            a.brand href=(site.address("/")) {
+                img src=(site.address("/logo.svg")) alt="" width="28" height="28"; (PRODUCT_NAME)
+            }
+            form.scope action=(site.address(current.path)) {
                 select name="vhost" aria-label="Vhost" data-submit {
                     option value="" { "All vhosts" }
                     @for name in vhosts.names() { option value=(name) selected[**name == **scope] { (name) } }
@@ -84,7 +88,7 @@ fn sidebar(call: &Call, current: &Section) -> Markup {
                 @for group in sections.chunk_by(|a, b| a.group == b.group) {
                     @if !group[0].group.is_empty() { p { (group[0].group) } }
                     @for section in group {
-                        a href=(link(section.path, &[("vhost", scope)]))
+                        a href=(with_query(&site.address(section.path), &[("vhost", scope)]))
                             aria-current=[(section.path == current.path).then_some("page")] {
                             svg viewBox="0 0 16 16" aria-hidden="true" { path d=(section.icon) {} }
                             (section.label)
@@ -95,7 +99,7 @@ fn sidebar(call: &Call, current: &Section) -> Markup {
             footer {
                 p { strong { (call.user.name) } small { (call.admin.cluster_name()) " · " (PRODUCT_VERSION) } }
                 button.small type="button" data-theme-switch { "Light or dark" }
-                form method="post" action="/logout" { button.small { "Log out" } }
+                form method="post" action=(site.address("/logout")) { button.small { "Log out" } }
             }
         }
     }

@@ -19,10 +19,10 @@ use crate::product::PRODUCT_NAME;
 /// Anyone may send one, so it is small.
 const FORM_BYTES: usize = 16 << 10;
 
-fn page(fields: &Query, error: Option<&str>) -> Markup {
+fn page(site: &Site, fields: &Query, error: Option<&str>) -> Markup {
     let form = html! {
-        form.login method="post" action="/login" {
-            img src="/logo.svg" alt="" width="48" height="48";
+        form.login method="post" action=(site.address("/login")) {
+            img src=(site.address("/logo.svg")) alt="" width="48" height="48";
             h1 { "Log in to " (PRODUCT_NAME) }
             input type="hidden" name="next" value=(fields.text("next"));
             label.field {
@@ -35,11 +35,11 @@ fn page(fields: &Query, error: Option<&str>) -> Markup {
             button.primary { "Log in" }
         }
     };
-    layout::document("Log in", form)
+    layout::document(site, "Log in", form)
 }
 
-pub async fn form(RawQuery(query): RawQuery) -> Markup {
-    page(&Query::parse(query.unwrap_or_default().as_bytes()), None)
+pub async fn form(State(site): State<Arc<Site>>, RawQuery(query): RawQuery) -> Markup {
+    page(&site, &Query::parse(query.unwrap_or_default().as_bytes()), None)
 }
 
 pub async fn log_in(
@@ -53,15 +53,19 @@ pub async fn log_in(
     let user = user.ok_or_else(|| Refusal::not_allowed("Wrong user name or password, or a login from localhost only."));
     Ok(match user.and_then(|user| site.admit(&user, &headers, ends).map(|()| user)) {
         Ok(user) => {
-            let cookie = site.sessions.begin(user, ends);
-            ([(header::SET_COOKIE, cookie)], Redirect::to(local(fields.text("next")))).into_response()
+            let cookie = site.sessions.begin(user, ends, &site.address("/"));
+            ([(header::SET_COOKIE, cookie)], Redirect::to(&site.address(local(fields.text("next"))))).into_response()
         }
-        Err(refusal) => (StatusCode::UNAUTHORIZED, page(&fields, Some(&refusal.reason))).into_response(),
+        Err(refusal) => (StatusCode::UNAUTHORIZED, page(&site, &fields, Some(&refusal.reason))).into_response(),
     })
 }
 
 pub async fn log_out(State(site): State<Arc<Site>>, Extension(ends): Extension<Ends>, headers: HeaderMap) -> Response {
-    ([(header::SET_COOKIE, site.sessions.end(&headers, ends))], Redirect::to("/login")).into_response()
+    (
+        [(header::SET_COOKIE, site.sessions.end(&headers, ends, &site.address("/")))],
+        Redirect::to(&site.address("/login")),
+    )
+        .into_response()
 }
 
 /// `next` if no browser could take it for another site's address, and otherwise the overview.

@@ -21,6 +21,7 @@ mod widgets;
 
 use std::sync::Arc;
 
+use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::{MethodRouter, get, post};
@@ -68,21 +69,23 @@ where
     F: Future<Output = Result<Page>> + Send + 'static,
 {
     let section = Section::at(section);
-    get(move |uri: Uri, call: Result<Call>| async move {
+    get(move |State(site): State<Arc<Site>>, uri: Uri, call: Result<Call>| async move {
         let Ok(mut call) = call else {
-            return Ok(Redirect::to(&widgets::link("/login", &[("next", &uri.to_string())])).into_response());
+            return Ok(Redirect::to(&widgets::with_query(&site.address("/login"), &[("next", &uri.to_string())]))
+                .into_response());
         };
         (call.names.vhost, call.names.name) = (call.query.text("vhost").into(), call.query.text("name").into());
         let drawn = match section.tag.check(&call.user) {
             Ok(()) => draw(call.clone()).await,
             Err(refusal) => Err(refusal),
         };
-        let (status, page) = drawn.map_or_else(|refusal| refused(section, refusal), |page| (StatusCode::OK, page));
+        let (status, page) =
+            drawn.map_or_else(|refusal| refused(&site, section, refusal), |page| (StatusCode::OK, page));
         call.read(move |call| Ok((status, layout::frame(call, section, page)).into_response())).await
     })
 }
 
-fn refused(section: &Section, Refusal { status, reason, .. }: Refusal) -> (StatusCode, Page) {
-    let body = widgets::empty(&reason, html! { a href=(section.path) { "Back to " (section.label) } });
+fn refused(site: &Site, section: &Section, Refusal { status, reason, .. }: Refusal) -> (StatusCode, Page) {
+    let body = widgets::empty(&reason, html! { a href=(site.address(section.path)) { "Back to " (section.label) } });
     (status, Page { body: html! { section.card { (body) } }, ..Page::titled("This page cannot be shown") })
 }

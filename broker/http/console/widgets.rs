@@ -9,14 +9,20 @@ use serde_json::Value;
 use crate::http::path::{exchange_name, segment};
 use crate::routing::Destination;
 
-/// A page's address. Empty values are left out.
+/// A page's address, relative to the page that links to it, so that it holds under any path prefix.
+/// With no path it is this page's. Empty values are left out.
 pub fn link(path: &str, query: &[(&str, &str)]) -> String {
+    with_query(&if path.is_empty() { String::new() } else { format!(".{path}") }, query)
+}
+
+/// Empty values are left out.
+pub fn with_query(path: &str, query: &[(&str, &str)]) -> String {
     let pairs = query.iter().filter(|(_, value)| !value.is_empty());
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
     if query.is_empty() { path.into() } else { format!("{path}?{query}") }
 }
 
-/// A method and an address in the API, as the script takes them.
+/// A method and an address in the API, as the script takes them. It resolves the address against its own.
 pub fn request(method: &str, path: &[&str]) -> String {
     path.iter().fold(format!("{method} /api"), |request, name| format!("{request}/{}", segment(name)))
 }

@@ -59,6 +59,9 @@ pub struct ChannelInfo {
     pub transactional: AtomicBool,
     pub prefetch: AtomicU16,
     pub unacknowledged: AtomicU64,
+    pub unconfirmed: AtomicU64,
+    pub uncommitted_messages: AtomicU64,
+    pub uncommitted_acks: AtomicU64,
     pub consumers: Mutex<BTreeMap<Arc<str>, Arc<ConsumerInfo>>>,
 }
 

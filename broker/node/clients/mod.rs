@@ -33,6 +33,8 @@ pub struct ConnectionLimits {
 struct Registry {
     by_id: BTreeMap<u64, Arc<Client>>,
     last_id: u64,
+    /// The broker is under maintenance.
+    is_refusing: bool,
     per_vhost: HashMap<Arc<str>, u64>,
     /// Each user's connections, and their channels.
     per_user: HashMap<String, (u64, Arc<AtomicU64>)>,
@@ -59,6 +61,9 @@ pub struct Clients {
 impl Clients {
     pub fn add(&self, profile: Profile, limits: &ConnectionLimits) -> Result<Arc<Client>, BrokerError> {
         let registry = &mut *self.registry.lock();
+        if registry.is_refusing {
+            return Err(BrokerError::UnderMaintenance);
+        }
         let in_vhost = registry.per_vhost.entry(profile.vhost.clone()).or_default();
         let (of_user, user_channels) = registry.per_user.entry(profile.user.clone()).or_default();
         let counts = [
@@ -78,6 +83,15 @@ impl Clients {
         registry.by_id.insert(client.id, client.clone());
         self.recount(registry);
         Ok(client)
+    }
+
+    /// Once this has set it, no connection joins those that [`Clients::all`] lists.
+    pub fn set_refusing(&self, is_refusing: bool) {
+        self.registry.lock().is_refusing = is_refusing;
+    }
+
+    pub fn is_refusing(&self) -> bool {
+        self.registry.lock().is_refusing
     }
 
     pub fn remove(&self, client: &Client) {

@@ -13,6 +13,8 @@
 const REFRESH_MS = 2000;
 const TOAST_MS = 5000;
 const FOCUSABLE = "a[href], button";
+/** This script is served beside the API, under whatever path prefix the broker has. */
+const HOME = /** @type {HTMLScriptElement} */ (document.currentScript).src;
 
 /** @param {number} count */
 const messages = (count) => `${count.toLocaleString("en")} message${count === 1 ? "" : "s"}`;
@@ -150,7 +152,8 @@ async function call(request, body) {
   const [method, address] = request.split(" ");
   // The browser would resolve these segments, and so call something else.
   if (/\/\.\.?(\/|\?|$)/.test(address)) throw new Error("A browser cannot address the names . and .., so use ctl.");
-  const response = await fetch(address, { method, body, headers: { "X-Leveret-Console": "1" } }).catch(() => {
+  const target = new URL(`.${address}`, HOME);
+  const response = await fetch(target, { method, body, headers: { "X-Leveret-Console": "1" } }).catch(() => {
     throw new Error("The broker did not answer.");
   });
   const answer = await response.json().catch(() => ({}));

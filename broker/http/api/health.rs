@@ -1,0 +1,138 @@
+//! Health checks, which answer 200 or 503.
+
+use std::collections::BTreeSet;
+use std::time::UNIX_EPOCH;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use serde_json::{Value, json};
+
+use super::{node, ok};
+use crate::admin::{Phase, Place};
+use crate::features::listener_protocol;
+use crate::http::Routes;
+use crate::http::call::Call;
+use crate::http::error::{Refusal, Reply};
+use crate::resources::Alarm;
+use crate::tls::expiry_horizon;
+
+pub fn routes() -> Routes {
+    const LEADERS: &str = "/quorum-queues-without-elected-leaders";
+    Routes::new()
+        .route("/alarms", get(alarms))
+        .route("/local-alarms", get(alarms))
+        .route("/is-in-service", get(in_service))
+        .route("/ready-to-serve-clients", get(ready_for_clients))
+        .route("/below-node-connection-limit", get(below_connection_limit))
+        .route("/port-listener/{name}", get(port_listener))
+        .route("/protocol-listener/{name}", get(protocol_listener))
+        .route("/certificate-expiration/{name}/{kind}", get(certificate_expiration))
+        // A lone node's vhosts, definitions and queues start and stop with it, so these all ask whether it runs.
+        .route("/virtual-hosts", get(running))
+        .route("/node-is-quorum-critical", get(running))
+        .route("/node-is-mirror-sync-critical", get(running))
+        .route("/reached-target-cluster-size", get(running))
+        .route("/metadata-store/initialized", get(running))
+        .route("/metadata-store/initialized/with-data", get(running))
+        .route(&format!("{LEADERS}/all-vhosts"), get(running))
+        .route(&format!("{LEADERS}/all-vhosts/pattern/{{key}}"), get(running))
+        .route(&format!("{LEADERS}/vhost/{{vhost}}"), get(running))
+        .route(&format!("{LEADERS}/vhost/{{vhost}}/pattern/{{key}}"), get(running))
+}
+
+/// `details` is an object, to which the status is added.
+fn verdict(passed: bool, failure: &str, mut details: Value) -> Reply {
+    details["status"] = if passed { "ok" } else { "failed" }.into();
+    if passed {
+        return ok(details);
+    }
+    details["reason"] = failure.into();
+    Ok((StatusCode::SERVICE_UNAVAILABLE, Json(details)).into_response())
+}
+
+async fn alarms(Call { admin, .. }: Call) -> Reply {
+    let describe = |alarm| {
+        let resource = if alarm == Alarm::Disk { "disk space" } else { "memory" };
+        json!({"node": admin.setup().node_name, "resource": resource})
+    };
+    let alarms: Vec<_> = admin.alarms().into_iter().map(describe).collect();
+    let details = if alarms.is_empty() { json!({}) } else { json!({"alarms": alarms}) };
+    verdict(alarms.is_empty(), "an alarm is in effect, so publishers are blocked", details)
+}
+
+async fn running(call: Call) -> Reply {
+    call.scope()?;
+    verdict(call.admin.phase() == Phase::Ready, "the broker is starting or stopping", json!({}))
+}
+
+async fn in_service(call: Call) -> Reply {
+    if call.admin.is_under_maintenance() {
+        return verdict(false, "the broker is under maintenance", json!({}));
+    }
+    running(call).await
+}
+
+async fn below_connection_limit(Call { admin, .. }: Call) -> Reply {
+    verdict(admin.has_room_for_connections(), "the broker has as many connections as connection_max allows", json!({}))
+}
+
+async fn ready_for_clients(call: Call) -> Reply {
+    if call.admin.has_room_for_connections() { in_service(call).await } else { below_connection_limit(call).await }
+}
+
+async fn port_listener(call: Call) -> Reply {
+    let port: u16 = call.names.name.parse().map_err(|_| Refusal::bad_request("a port is a number up to 65535"))?;
+    let ports: BTreeSet<_> = (call.admin.setup().listeners.iter())
+        .filter_map(|listener| if let Place::Tcp(address) = listener.place { Some(address.port()) } else { None })
+        .collect();
+    let found = ports.contains(&port);
+    let details = if found { json!({"port": port}) } else { json!({"port": port, "missing": port, "ports": ports}) };
+    verdict(found, "nothing listens on this port", details)
+}
+
+/// Takes one protocol, or several with commas between them.
+async fn protocol_listener(call: Call) -> Reply {
+    let served: BTreeSet<_> = call.admin.setup().listeners.iter().map(|listener| listener.protocol).collect();
+    let wanted: Vec<_> = call.names.name.split(',').map(listener_protocol).collect();
+    let missing: Vec<_> = wanted.iter().filter(|protocol| !served.contains(protocol.as_str())).collect();
+    let mut details = json!({"protocol": wanted.join(","), "protocols": served});
+    if !missing.is_empty() {
+        details["missing"] = json!(missing);
+    }
+    verdict(missing.is_empty(), "nothing listens for this protocol", details)
+}
+
+async fn certificate_expiration(call: Call) -> Reply {
+    let count = call.names.name.parse().map_err(|_| Refusal::bad_request("the period is a whole number"))?;
+    let (horizon, setup) = (expiry_horizon(count, &call.names.kind).map_err(Refusal::bad_request)?, call.admin.setup());
+    let mut expiring = Vec::new();
+    for listener in &setup.listeners {
+        if let (Place::Tcp(address), Some(moment)) = (&listener.place, listener.certificate_expires_at())
+            && moment < horizon
+        {
+            expiring.push(json!({
+                "node": setup.node_name,
+                "protocol": listener.protocol,
+                "interface": address.ip(),
+                "port": address.port(),
+                "certfile_expires_on": [humantime::format_rfc3339_seconds(UNIX_EPOCH + moment).to_string()],
+            }));
+        }
+    }
+    let details = if expiring.is_empty() { json!({}) } else { json!({"expired": expiring}) };
+    verdict(expiring.is_empty(), "a certificate expires within this period", details)
+}
+
+/// Passes once the journal has synced all that it was given.
+pub async fn aliveness(call: Call) -> Reply {
+    call.scope()?;
+    call.admin.all_synced().await?;
+    ok(json!({"status": "ok"}))
+}
+
+pub async fn aliveness_of_node(call: Call) -> Reply {
+    node::check_named(&call)?;
+    aliveness(call).await
+}
