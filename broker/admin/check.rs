@@ -43,7 +43,6 @@ impl Admin {
         let mut survey = Survey { router, fruitful: fruitful_exchanges(router), unattended, findings, scratch };
         survey.alternates();
         for queue in router.queues() {
-            survey.transient_sources(queue);
             let applied = vhost.topology().policies_of(&queue.spec);
             for PassedOver { policy, key } in &applied.passed_over {
                 let (kind, why) = (policy.kind.as_str(), passing_over(key, queue.name()));
@@ -115,28 +114,13 @@ impl<'r> Survey<'r> {
         }
     }
 
-    fn transient_sources(&mut self, queue: &Queue) {
-        for binding in self.router.bindings_to(&Destination::Queue(queue.name().into())) {
-            let source = &binding.source;
-            if queue.is_stored() && self.router.exchange(source).is_some_and(|exchange| !exchange.spec().durable) {
-                let problem =
-                    format!("it is durable, but exchange '{source}' is not, so a restart loses their binding");
-                self.report(queue.name(), problem);
-            }
-        }
-    }
-
     fn dead_letters(&mut self, queue: &'r Queue, dead_letter: &DeadLetter, dies_unattended: bool) {
         let (name, exchange) = (queue.name(), dead_letter.exchange.as_str());
         let stranded = |fault: &str| {
             format!("its dead-letter exchange '{exchange}' {fault}, so dead letters go to {UNDELIVERABLE}")
         };
-        let Some(found) = self.router.exchange(exchange) else { return self.report(name, stranded("does not exist")) };
-        if queue.is_stored() && !found.spec().durable {
-            self.report(
-                name,
-                format!("it is durable, but its dead-letter exchange '{exchange}' will not survive a restart"),
-            );
+        if self.router.exchange(exchange).is_none() {
+            return self.report(name, stranded("does not exist"));
         }
         if !self.fruitful.contains(exchange) {
             return self.report(name, stranded("leads to no queue"));

@@ -91,6 +91,7 @@ pub fn recover(shared: &Arc<Shared>, mut recovered: Recovered) -> Result<BTreeMa
     });
     restore!(StoredBinding, |vhost, stored| vhost.topology.write().router.bind(stored.binding.clone()).map(drop));
     store.define(orphans);
+    vhosts.values().flat_map(|vhost| vhost.edit()).for_each(|mut editor| editor.delete_abandoned_exchanges());
 
     // The first lock sets a queue's timer.
     vhosts.values().flat_map(|vhost| vhost.all_backlogs()).for_each(|queue| drop(queue.lock()));

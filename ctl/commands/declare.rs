@@ -47,7 +47,7 @@ pub struct Common {
     /// Its name
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     name: String,
-    /// Do not keep it across a restart
+    /// Declare it not durable: a queue is then gone after a restart
     #[arg(long)]
     transient: bool,
     /// Delete it when its last consumer or binding goes

@@ -1,7 +1,7 @@
 """Exchanges and bindings: which queues a published message reaches."""
 
 import pytest
-from amqp_helpers import publish
+from amqp_helpers import Client, publish
 from node import wait_for
 from pika import spec
 
@@ -305,3 +305,15 @@ def test_a_local_random_exchange_gives_each_message_to_one_queue(mq):
     assert all(shares) and sorted(map(int, shares[0] + shares[1])) == list(range(60))
     with mq.refused(406):
         mq.channel.queue_bind(queues[0], exchange, "key")
+
+
+def test_a_transient_exchange_keeps_its_bindings_to_durable_queues_across_a_restart(own_node):
+    node = own_node()
+    mq = Client(node)
+    mq.channel.exchange_bind(mq.exchange("fanout", "inner"), mq.exchange("fanout", "outer", auto_delete=True))
+    mq.bound("inner", stem="kept")
+    mq.bound(mq.exchange("fanout", "abandoned", auto_delete=True), stem="lost", durable=False)
+    node.restart()
+    mq = Client(node)
+    assert (mq.offer("", "m", exchange="outer"), mq.bodies("kept", 1)) == ("ack", ["m"])
+    assert not mq.exists(exchange="abandoned")

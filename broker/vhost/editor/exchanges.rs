@@ -40,8 +40,9 @@ impl Editor<'_> {
     ) -> Result<bool, BrokerError> {
         let holder = (spec.kind == ExchangeKind::Delayed).then(|| self.next_queue_id());
         let created = self.insert_exchange(spec.clone(), policy, || holder.map(|id| (id, State::default())))?;
-        self.durable |= spec.durable;
-        if created && spec.durable {
+        // As in RabbitMQ 4.2, a transient exchange is stored too. Losing its bindings would drop messages unnoticed.
+        self.durable = true;
+        if created {
             self.edits.put(&StoredExchange { vhost: self.name(), holder, spec });
         }
         Ok(created)
@@ -53,12 +54,12 @@ impl Editor<'_> {
         policy: Option<Arc<Policy>>,
         holder: impl FnOnce() -> Option<(QueueId, State)>,
     ) -> Result<bool, BrokerError> {
-        let (name, durable) = (spec.name.clone(), spec.durable);
+        let name = spec.name.clone();
         if !self.topology.router.declare_exchange(spec)? {
             return Ok(false);
         }
         if let Some((id, state)) = holder() {
-            let spec = QueueSpec { durable, ..QueueSpec::new(&name) };
+            let spec = QueueSpec::new(&name);
             let identity = Identity { id, vhost: self.name(), spec, owner: None, holds_delayed: true };
             let holder = self.make_queue(identity, QueueSettings::default(), state);
             self.topology.router.set_holder(&name, holder);
@@ -127,13 +128,21 @@ impl Editor<'_> {
     }
 
     fn is_durable(&self, binding: &Binding) -> bool {
+        match &binding.destination {
+            Destination::Queue(name) => self.topology.router.queue(name).is_some_and(|queue| queue.is_stored()),
+            Destination::Exchange(_) => true,
+        }
+    }
+
+    /// At start, deletes the transient auto-delete exchanges whose bindings all went with their transient queues.
+    pub(in crate::vhost) fn delete_abandoned_exchanges(&mut self) {
         let router = &self.topology.router;
-        let durable_exchange = |name| router.exchange(name).is_some_and(|exchange| exchange.spec().durable);
-        durable_exchange(&binding.source)
-            && match &binding.destination {
-                Destination::Queue(name) => router.queue(name).is_some_and(|queue| queue.is_stored()),
-                Destination::Exchange(name) => durable_exchange(name),
-            }
+        let fleeting =
+            router.exchanges().map(|exchange| exchange.spec()).filter(|spec| spec.auto_delete && !spec.durable);
+        let unbound = fleeting.filter(|spec| router.bindings_from(&spec.name).next().is_none());
+        for name in unbound.map(|spec| spec.name.clone()).collect::<Vec<_>>() {
+            _ = self.delete_exchange(&name, true, Actor::OPERATOR);
+        }
     }
 
     pub(super) fn forget(&mut self, removed: Removed<Arc<Queue>>) {
