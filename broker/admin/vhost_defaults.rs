@@ -25,7 +25,10 @@ pub(super) fn add_vhost(node: &Node, spec: VHostSpec, also: Vec<AccessChange>) -
         change.record(&mut edits);
     }
     let (vhost, _) = node.add_vhost(spec, edits);
-    add_default_policies(node, &vhost);
+    for policy in default_policies(node, &vhost.name) {
+        tracing::info!("vhost '{}' gets the default operator policy '{}'", vhost.name, policy.name);
+        _ = vhost.edit().map(|mut editor| editor.set_policy(policy));
+    }
     // Permissions take effect last, so that nobody enters before the policies are in force.
     for change in changes {
         change.apply(&node.access);
@@ -34,7 +37,7 @@ pub(super) fn add_vhost(node: &Node, spec: VHostSpec, also: Vec<AccessChange>) -
 }
 
 /// A user who exists already keeps their password and tags, and only gains the permissions.
-fn default_users(node: &Node, vhost: &str) -> Vec<AccessChange> {
+pub(super) fn default_users(node: &Node, vhost: &str) -> Vec<AccessChange> {
     let mut changes = Vec::new();
     for (name, default) in node.config.vhost_defaults.users.iter().filter(|(_, one)| one.vhosts.is_match(vhost)) {
         tracing::info!("vhost '{vhost}' gets the default user '{name}'");
@@ -51,12 +54,11 @@ fn default_users(node: &Node, vhost: &str) -> Vec<AccessChange> {
     changes
 }
 
-fn add_default_policies(node: &Node, vhost: &VHost) {
-    let Ok(mut editor) = vhost.edit() else { return };
+pub(super) fn default_policies(node: &Node, vhost: &str) -> Vec<Policy> {
+    let mut policies = Vec::new();
     for (name, default) in &node.config.vhost_defaults.policies {
-        if default.vhosts.is_match(&*vhost.name) && !default.definition.is_empty() {
-            tracing::info!("vhost '{}' gets the default operator policy '{name}'", vhost.name);
-            editor.set_policy(Policy {
+        if default.vhosts.is_match(vhost) && !default.definition.is_empty() {
+            policies.push(Policy {
                 kind: PolicyKind::Operator,
                 name: name.clone(),
                 pattern: default.queues.clone(),
@@ -64,7 +66,9 @@ fn add_default_policies(node: &Node, vhost: &VHost) {
                 priority: 0,
                 legacy: false,
                 definition: default.definition.clone().sorted(),
+                legacy: false,
             });
         }
     }
+    policies
 }

@@ -107,3 +107,16 @@ def test_listing_queues_under_many_policies_stalls_no_other_vhost(own_node):
             bystander.exchange_declare("amq.direct", passive=True)
             assert time.monotonic() - began < 1
             time.sleep(0.01)
+
+
+def test_an_imported_vhost_gets_the_configured_default_policies_and_users(own_node):
+    node = own_node(
+        "default_policies.operator.cap.vhost_pattern = ^new",
+        "default_policies.operator.cap.max_length = 5",
+        "default_users.robot.vhost_pattern = ^new",
+        "default_users.robot.password = secret",
+    )
+    document = {"vhosts": [{"name": "new"}], "queues": [{**QUEUE, "vhost": "new", "name": "q"}]}
+    node.ctl("import_definitions", stdin=json.dumps(document))
+    assert listed(node, "list_queues", "-p", "new", "operator_policy") == ["cap"]
+    node.connect("new", "robot", "secret").close()

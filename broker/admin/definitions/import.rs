@@ -7,6 +7,7 @@ use super::Definitions;
 use super::plan::{ImportReport, Plan};
 use crate::admin::access_changes::AccessChange;
 use crate::admin::error::invalid;
+use crate::admin::vhost_defaults::default_users;
 use crate::admin::{Admin, Result};
 use crate::store::Edits;
 use crate::vhost::{self, VHostSpec};
@@ -62,7 +63,10 @@ impl Admin {
         let find_or_make =
             |spec: &VHostSpec| self.node.vhost(&spec.name).unwrap_or_else(|| self.node.unlisted_vhost(spec.clone()));
         let vhosts: Vec<_> = additions.iter().map(|additions| find_or_make(&additions.spec)).collect();
+        let new_vhosts: Vec<_> = vhosts.iter().filter(|vhost| self.node.vhost(&vhost.name).is_none()).collect();
+        let defaults: Vec<_> = new_vhosts.iter().flat_map(|vhost| default_users(&self.node, &vhost.name)).collect();
         let node_wide = |edits: &mut Edits| {
+            self.change_access(edits, defaults);
             self.change_access(edits, users.into_iter().map(AccessChange::PutUser));
             // Topic permissions only restrict, so they come before the permissions that they restrict.
             self.change_access(edits, topic_permissions.into_iter().map(AccessChange::PutTopicPermissions));
@@ -72,7 +76,7 @@ impl Admin {
                 self.put_global_parameter(parameter);
             }
         };
-        let list_vhosts = || vhosts.iter().for_each(|vhost| self.node.list_vhost(vhost));
+        let list_vhosts = || new_vhosts.iter().for_each(|vhost| self.node.list_vhost(vhost));
         let changes = vhosts.iter().map(|vhost| &**vhost).zip(additions).collect();
         let refusals = vhost::import(self.node.store(), changes, node_wide, list_vhosts)?;
         warnings.extend(refusals.iter().map(|refusal| format!("an item was left out: {refusal}")));

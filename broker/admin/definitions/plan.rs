@@ -14,9 +14,10 @@ use super::{
 use crate::access::{Permissions, TopicPermissions, User, UserLimits};
 use crate::admin::error::{check_name, invalid};
 use crate::admin::policy_warnings::PolicyWarnings;
+use crate::admin::vhost_defaults::default_policies;
 use crate::admin::{Admin, AdminError, Limits, Password, Result, lenient, with_queue_type};
 use crate::error::RESERVED_PREFIX;
-use crate::policy::PolicyKind;
+use crate::policy::{Policies, PolicyKind};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::routing::{Binding, Destination, ExchangeSpec, Router};
 use crate::vhost::Additions;
@@ -376,8 +377,15 @@ impl VhostPlan {
                 model.declare_exchange(exchange.spec)?;
             }
         }
-        let policies = admin.vhost(name).map(|vhost| vhost.topology().policies.clone()).unwrap_or_default();
-        let (policies_set, queues, exchanges, bindings, left_out) = Default::default();
+        let (policies, policies_set) = match admin.vhost(name) {
+            Ok(vhost) => (vhost.topology().policies.clone(), Vec::new()),
+            Err(_) => {
+                let mut policies = Policies::default();
+                let defaults = default_policies(&admin.node, name).into_iter().map(|one| policies.put(one).0).collect();
+                (Arc::new(policies), defaults)
+            }
+        };
+        let (queues, exchanges, bindings, left_out) = Default::default();
         Ok(Self { additions: Additions { spec, policies, policies_set, queues, exchanges, bindings }, model, left_out })
     }
 
