@@ -64,7 +64,6 @@ pub(super) fn default_policies(node: &Node, vhost: &str) -> Vec<Policy> {
                 pattern: default.queues.clone(),
                 apply_to: default.apply_to,
                 priority: 0,
-                legacy: false,
                 definition: default.definition.clone().sorted(),
                 legacy: false,
             });
