@@ -19,5 +19,6 @@ pub mod routing;
 pub mod server;
 pub mod store;
 pub mod tls;
+pub mod traffic;
 pub mod vhost;
 pub mod wire;

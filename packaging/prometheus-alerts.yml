@@ -1,4 +1,6 @@
-# Example alert rules for a Prometheus job named "leveret". docs/http.md shows the job. Suit the thresholds to your work.
+# Example alert rules for a Prometheus job named "leveret". docs/metrics.md shows the job.
+# The rules about queues need a series for each: scrape /metrics/per-object or the management port.
+# Suit the thresholds to your work.
 groups:
   - name: leveret
     rules:

@@ -49,7 +49,8 @@ pub use self::node::{Listener, Phase, Place, Setup, Status};
 use self::plugins::EnabledPlugins;
 pub use self::policies::PolicySet;
 pub use self::rows::{
-    ChannelRow, ClientState, ConnectionRow, ConsumerRow, ExchangeRow, InVhost, QueueRow, Scope, Totals, VhostRow,
+    Activity, ChannelRow, ClientState, ConnectionRow, ConsumerRow, Counted, ExchangeRow, InVhost, QueueRow, Scope,
+    Totals, VhostRow,
 };
 pub use self::subscription::{Deliveries, Subscription};
 pub use self::topology::with_queue_type;

@@ -41,7 +41,7 @@ const WITHOUT_EFFECT: &str = "
     distribution.* erlang.* event_exchange.* exchange_types.* federation.* hipe_compile initial_frame_max
     link_max_per_session log.* management_agent.* memory_monitor_interval message_interceptors.*
     message_store_shutdown_timeout metadata_store.* mirroring_sync_* mnesia_table_loading_* motd_file mqtt.*
-    net_ticktime node_tags.* num_acceptors.* prevent_startup_if_node_was_reset product.* prometheus.*
+    net_ticktime node_tags.* num_acceptors.* prevent_startup_if_node_was_reset product.*
     queue_index_embed_msgs_below queue_leader_locator queue_master_locator queue_types.* quorum_queue.* raft.*
     reverse_dns_lookups runtime_parameters.* session_max_per_connection shovel.* socket_writer.*
     ssl_allow_poodle_attack ssl_cert_login_* ssl_handshake_timeout stomp.* stream.* sysmon_handler.*
@@ -61,6 +61,10 @@ const WITHOUT_EFFECT: &str = "
     management.ssl.request_timeout management.ssl.reuse_sessions management.ssl.secure_renegotiate
     management.ssl.shutdown_timeout management.ssl.cert management.ssl.dh management.ssl.dhfile management.ssl.key.*
     management.ssl.log_alert management.ssl.psk_identity
+
+    prometheus.filter_aggregated_queue_metrics_pattern prometheus.*.compress prometheus.*_timeout
+    prometheus.*.max_keepalive prometheus.ssl.backlog prometheus.ssl.client_renegotiation prometheus.ssl.depth
+    prometheus.ssl.honor_* prometheus.ssl.reuse_sessions prometheus.ssl.secure_renegotiate
 
     ssl_options.bypass_pem_cache ssl_options.client_renegotiation ssl_options.crl_sources.* ssl_options.depth
     ssl_options.dh ssl_options.dhfile ssl_options.honor_* ssl_options.log_* ssl_options.psk_identity

@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use super::files::Entry;
 use super::reader::{Outcome, Value, set};
 use super::values::{CENTURY, address, boolean, duration, factor, fraction, integer, optional, size};
-use super::{Config, DiskLimit, HTTP_PORT, HTTPS_PORT, Source, Sourced, Watermark, foreign, wildcard};
+use super::{
+    Config, DiskLimit, HTTP_PORT, HTTPS_PORT, PROMETHEUS_PORT, PROMETHEUS_TLS_PORT, Source, Sourced, Watermark,
+    foreign, wildcard,
+};
 use crate::tls::TlsSettings;
 
 /// RabbitMQ's ceiling, which keeps a message's length well inside 32 bits.
@@ -94,6 +97,23 @@ pub static KEYS: &[Key] = &[
     key("management.ssl.fail_if_no_peer_cert", |c, v| set(&mut c.https_tls.require_peer, boolean(v.text)), |c| c.https_tls.require_peer.to_string()),
     key("management.ssl.versions.*", |c, v| v.version(&mut c.https_tls), |c| list_or_all(&c.https_tls.versions)),
     key("management.ssl.ciphers.*", |c, v| v.cipher(&mut c.https_tls), |c| list_or_all(&c.https_tls.ciphers)),
+
+    key("prometheus.tcp.port", |c, v| v.port(&mut c.listeners.prometheus), |c| maybe(&c.listeners.prometheus.map(|a| a.port()))),
+    key("prometheus.tcp.listener", |c, v| set(&mut c.listeners.prometheus, optional(v.text, address)), |c| maybe(&c.listeners.prometheus)),
+    key("prometheus.tcp.ip", |c, v| v.ip(&mut c.listeners.prometheus, PROMETHEUS_PORT), |c| maybe(&c.listeners.prometheus.map(|a| a.ip()))),
+    key("prometheus.ssl.port", |c, v| v.port(&mut c.listeners.prometheus_tls), |c| maybe(&c.listeners.prometheus_tls.map(|a| a.port()))),
+    key("prometheus.ssl.ip", |c, v| v.ip(&mut c.listeners.prometheus_tls, PROMETHEUS_TLS_PORT), |c| maybe(&c.listeners.prometheus_tls.map(|a| a.ip()))),
+    key("prometheus.path", |c, v| set(&mut c.prometheus.path, v.path_prefix()), |c| c.prometheus.path.clone()),
+    key("prometheus.return_per_object_metrics", |c, v| set(&mut c.prometheus.per_object, boolean(v.text)), |c| c.prometheus.per_object.to_string()),
+    key("prometheus.authentication.enabled", |c, v| set(&mut c.prometheus.needs_login, boolean(v.text)), |c| c.prometheus.needs_login.to_string()),
+    key("prometheus.ssl.certfile", |c, v| set(&mut c.prometheus.tls.certificate, v.path().map(Some)), |c| path(&c.prometheus.tls.certificate)),
+    key("prometheus.ssl.keyfile", |c, v| set(&mut c.prometheus.tls.key, v.path().map(Some)), |c| path(&c.prometheus.tls.key)),
+    key("prometheus.ssl.password", |c, v| set(&mut c.prometheus.tls.password, v.secret().map(Some)), |c| hidden(&c.prometheus.tls.password)),
+    key("prometheus.ssl.cacertfile", |c, v| set(&mut c.prometheus.tls.authorities, v.path().map(Some)), |c| path(&c.prometheus.tls.authorities)),
+    key("prometheus.ssl.verify", |c, v| v.verify(&mut c.prometheus.tls), |c| verify(&c.prometheus.tls)),
+    key("prometheus.ssl.fail_if_no_peer_cert", |c, v| set(&mut c.prometheus.tls.require_peer, boolean(v.text)), |c| c.prometheus.tls.require_peer.to_string()),
+    key("prometheus.ssl.versions.*", |c, v| v.version(&mut c.prometheus.tls), |c| list_or_all(&c.prometheus.tls.versions)),
+    key("prometheus.ssl.ciphers.*", |c, v| v.cipher(&mut c.prometheus.tls), |c| list_or_all(&c.prometheus.tls.ciphers)),
 
     key("heartbeat", |c, v| set(&mut c.heartbeat, integer(v.text, 0..=u16::MAX)), |c| c.heartbeat.to_string()),
     key("frame_max", |c, v| set(&mut c.frame_max, v.frame_max()), |c| c.frame_max.to_string()),

@@ -34,6 +34,8 @@ use crate::tls::TlsSettings;
 const AMQP_PORT: u16 = 5672;
 const HTTP_PORT: u16 = 15672;
 const HTTPS_PORT: u16 = 15671;
+const PROMETHEUS_PORT: u16 = 15692;
+const PROMETHEUS_TLS_PORT: u16 = 15691;
 
 /// Every setting. docs/configuration.md describes each under its key.
 #[derive(Clone, Debug)]
@@ -46,6 +48,7 @@ pub struct Config {
     pub https_tls: TlsSettings,
     /// What every HTTP path starts with: empty, or a path with no slash at its end.
     pub http_path_prefix: String,
+    pub prometheus: PrometheusSettings,
 
     /// Seconds; 0 proposes none.
     pub heartbeat: u16,
@@ -81,6 +84,8 @@ pub struct Listeners {
     pub amqps: BTreeMap<String, SocketAddr>,
     pub http: Option<SocketAddr>,
     pub https: Option<SocketAddr>,
+    pub prometheus: Option<SocketAddr>,
+    pub prometheus_tls: Option<SocketAddr>,
     /// When no socket is named, the `broker` binary fills in the place where `ctl` looks.
     pub control_socket: Option<PathBuf>,
     pub control_tcp: Option<SocketAddr>,
@@ -89,6 +94,19 @@ pub struct Listeners {
     pub default_ip: IpAddr,
     pub backlog: u32,
     pub keepalive: bool,
+}
+
+/// What is served on the ports that are for Prometheus alone.
+#[derive(Clone, Debug, Default)]
+pub struct PrometheusSettings {
+    /// Empty, or with a slash before each segment.
+    pub path: String,
+    /// Whether `path` itself has a series for each object, rather than sums.
+    pub per_object: bool,
+    /// Whether a scrape needs a user with the `monitoring` tag.
+    pub needs_login: bool,
+    /// Used in place of [`Config::tls`] once any of it is set.
+    pub tls: TlsSettings,
 }
 
 /// What an empty data folder is given, unless definitions are loaded instead.
@@ -141,6 +159,8 @@ impl Default for Config {
                 amqps: BTreeMap::new(),
                 http: Some(loopback(HTTP_PORT)),
                 https: None,
+                prometheus: None,
+                prometheus_tls: None,
                 control_socket: None,
                 control_tcp: None,
                 control_tls: None,
@@ -151,6 +171,7 @@ impl Default for Config {
             tls: TlsSettings::default(),
             https_tls: TlsSettings::default(),
             http_path_prefix: String::new(),
+            prometheus: PrometheusSettings { path: "/metrics".into(), ..PrometheusSettings::default() },
             heartbeat: 60,
             frame_max: 131_072,
             channel_max: 2047,
@@ -250,7 +271,9 @@ impl Config {
             warnings.extend(warning.map(|message| entry.problem(message)));
         }
         let find = |key: &str| entries.iter().find(|entry| entry.key == key);
-        for (key, tls) in [("ssl_options", &self.tls), ("management.ssl", &self.https_tls)] {
+        for (key, tls) in
+            [("ssl_options", &self.tls), ("management.ssl", &self.https_tls), ("prometheus.ssl", &self.prometheus.tls)]
+        {
             if let Some(entry) = find(&format!("{key}.fail_if_no_peer_cert"))
                 && tls.require_peer
                 && !tls.verify_peer
@@ -268,6 +291,10 @@ impl Config {
     /// Each key with the value in force, secrets hidden.
     pub fn describe(&self) -> Vec<(&'static str, String)> {
         keys::KEYS.iter().map(|key| (key.name, (key.show)(self))).collect()
+    }
+
+    pub fn tls_for_prometheus(&self) -> &TlsSettings {
+        if self.prometheus.tls == TlsSettings::default() { &self.tls } else { &self.prometheus.tls }
     }
 
     /// The TLS settings of the HTTPS listener.

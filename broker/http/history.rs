@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::rates::Rates;
 use crate::admin::{Admin, Scope};
 use crate::queue::{Counters, Stats};
 use crate::store::QueueId;
@@ -108,7 +109,11 @@ struct Trails {
 }
 
 #[derive(Default)]
-pub struct History(Mutex<Trails>);
+pub struct History {
+    trails: Mutex<Trails>,
+    /// Of what is not a queue, which has no chart.
+    pub rates: Rates,
+}
 
 impl History {
     /// Samples for as long as the broker runs.
@@ -119,29 +124,30 @@ impl History {
         loop {
             ticks.tick().await;
             let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f32();
-            self.0.lock().round += 1;
+            self.trails.lock().round += 1;
             let mut sums = Vec::new();
             for (name, vhost) in admin.all_vhosts().split() {
                 let mut sum = Point::default();
                 for (count, queue) in admin.each_queue(&vhost).enumerate() {
-                    sum.add(&self.0.lock().sample(queue.id(), &queue.stats, seconds));
+                    sum.add(&self.trails.lock().sample(queue.id(), &queue.stats, seconds));
                     if count % QUEUES_AT_ONCE == 0 {
                         tokio::task::yield_now().await;
                     }
                 }
                 sums.push((name, sum));
             }
-            self.0.lock().end_round(sums);
+            self.trails.lock().end_round(sums);
+            self.rates.sample_all(admin, seconds).await;
         }
     }
 
     pub fn trend(&self, queue: QueueId) -> Trend {
-        self.0.lock().queues.get(&queue).map(|trail| Trend::of(&trail.points)).unwrap_or_default()
+        self.trails.lock().queues.get(&queue).map(|trail| Trend::of(&trail.points)).unwrap_or_default()
     }
 
     /// A queue's series, which is then kept whole for as long as a chart lasts.
     pub fn watch(&self, queue: QueueId) -> Vec<Point> {
-        let trails = &mut *self.0.lock();
+        let trails = &mut *self.trails.lock();
         let trail = trails.queues.entry(queue).or_default();
         (trail.sampled_in, trail.charted_until) = (trails.round, trails.round + CHART_POINTS);
         trail.points.iter().copied().collect()
@@ -149,7 +155,7 @@ impl History {
 
     /// The series of these vhosts, added up.
     pub fn of_vhosts(&self, vhosts: &Scope) -> Vec<Point> {
-        let (trails, mut sums) = (self.0.lock(), Vec::new());
+        let (trails, mut sums) = (self.trails.lock(), Vec::new());
         for points in vhosts.names().filter_map(|name| trails.vhosts.get(name)) {
             sums.resize(sums.len().max(points.len()), Point::default());
             sums.iter_mut().zip(points).for_each(|(sum, point)| sum.add(point));
@@ -202,7 +208,7 @@ mod tests {
     use super::*;
 
     fn round(history: &History, published: impl IntoIterator<Item = u64>) {
-        let mut trails = history.0.lock();
+        let mut trails = history.trails.lock();
         trails.round += 1;
         for (queue, published) in (0..).zip(published) {
             let counters = Counters { published, ..Counters::default() };
@@ -225,7 +231,7 @@ mod tests {
     #[test]
     fn memory_is_bounded_and_follows_activity() {
         let history = History::default();
-        let kept = || history.0.lock().queues.values().map(|trail| trail.points.len()).sum::<usize>();
+        let kept = || history.trails.lock().queues.values().map(|trail| trail.points.len()).sum::<usize>();
         round(&history, [0; 300]);
         assert_eq!(kept(), 0);
         history.watch(299);

@@ -14,6 +14,7 @@ mod path;
 mod payload;
 mod prefix;
 mod query;
+mod rates;
 mod sessions;
 mod tag;
 mod unsent;
@@ -39,6 +40,8 @@ use crate::admin::{Admin, Phase};
 const LISTINGS: usize = 4;
 /// The same for requests that show or publish messages.
 const GATHERINGS: usize = 4;
+/// The same for the Prometheus port, which may need no login and so must not take the places of those who have one.
+const SCRAPES: usize = 2;
 /// Unread replies may take an eighth of the memory watermark, or this if it is more.
 const LEAST_UNSENT_BYTES: usize = 64 << 20;
 
@@ -49,6 +52,7 @@ struct Site {
     sessions: Sessions,
     listings: Arc<Semaphore>,
     gatherings: Arc<Semaphore>,
+    scrapes: Arc<Semaphore>,
     unsent: Unsent,
 }
 
@@ -65,14 +69,28 @@ impl Site {
 
 type Routes = Router<Arc<Site>>;
 
+pub struct Routers {
+    pub management: Router,
+    /// Absent unless there is a port for it.
+    pub prometheus: Option<Router>,
+}
+
 /// Each request has its connection's [`Ends`](crate::node::clients::Ends) among its extensions.
 /// Call it within the runtime, on which it starts to sample rates.
-pub fn router(admin: Admin) -> Router {
+pub fn routers(admin: Admin) -> Routers {
     let (history, sessions, unsent) = Default::default();
-    let [listings, gatherings] = [LISTINGS, GATHERINGS].map(|places| Semaphore::new(places).into());
-    let site = Arc::new(Site { admin: admin.clone(), history, sessions, listings, gatherings, unsent });
+    let [listings, gatherings, scrapes] = [LISTINGS, GATHERINGS, SCRAPES].map(|places| Semaphore::new(places).into());
+    let site = Arc::new(Site { admin: admin.clone(), history, sessions, listings, gatherings, scrapes, unsent });
     let sampled = site.clone();
     tokio::spawn(async move { sampled.history.record(&sampled.admin).await });
+    let listeners = &admin.config().listeners;
+    let prometheus =
+        listeners.prometheus.or(listeners.prometheus_tls).map(|_| guarded(metrics::own_port(&site), site.clone()));
+    Routers { management: management(site), prometheus }
+}
+
+fn management(site: Arc<Site>) -> Router {
+    let admin = site.admin.clone();
     // Built at the first request, so a broker that nobody looks at starts sooner and stays smaller.
     let routes = Arc::new(LazyLock::new(move || routes(site)));
     let prefix: Arc<str> = admin.config().http_path_prefix.as_str().into();
@@ -93,10 +111,15 @@ pub fn router(admin: Admin) -> Router {
 }
 
 fn routes(site: Arc<Site>) -> Router {
-    Routes::new()
+    let routes = Routes::new()
         .merge(console::routes())
         .nest("/api", api::routes())
-        .route("/metrics", reading(metrics::scrape))
+        .route("/metrics", reading(metrics::for_user));
+    guarded(routes, site)
+}
+
+fn guarded(routes: Routes, site: Arc<Site>) -> Router {
+    routes
         .layer(middleware::from_fn(guard::protect))
         .layer(middleware::map_response_with_state(site.clone(), hold))
         .with_state(site)

@@ -43,8 +43,13 @@ impl Engine {
         let clock = clock(store.definitions::<ClockSkew>()?.first().map_or(0, |skew| skew.micros));
         let services =
             Arc::new(Services { store, clock, scheduler: Scheduler::default(), memory: MessageMemory::default() });
-        let shared =
-            Arc::new(Shared { services, default_queue_type, last_queue_id: 0.into(), retired: Default::default() });
+        let shared = Arc::new(Shared {
+            services,
+            default_queue_type,
+            last_queue_id: 0.into(),
+            retired: Default::default(),
+            queue_churn: Default::default(),
+        });
         Ok(Self { vhosts: vhost::recover(&shared, recovered)?.into(), shared })
     }
 
@@ -115,6 +120,10 @@ impl Engine {
     /// The counts of the queues that have been deleted.
     pub fn retired_counters(&self) -> Counters {
         *self.shared.retired.lock()
+    }
+
+    pub fn queue_churn(&self) -> vhost::QueueChurn {
+        *self.shared.queue_churn.lock()
     }
 
     /// Gives a queue from the [`Scheduler`] its turn.

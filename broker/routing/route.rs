@@ -4,9 +4,12 @@ use foldhash::HashSet;
 
 use super::index::IndexScratch;
 use super::target::Target;
-use super::{Router, delay_ms};
+use super::{Exchange, Router, delay_ms};
 use crate::error::{BrokerError, Resource};
 use crate::wire::{ArrayRef, Properties, ValueRef};
+
+/// The default exchange is the first that a router is given, and cannot be deleted.
+const DEFAULT_EXCHANGE: u32 = 0;
 
 /// An array of further routing keys.
 pub const CC_HEADER: &str = "CC";
@@ -47,6 +50,8 @@ pub struct Scratch {
 pub struct Routed<'r, Q> {
     router: &'r Router<Q>,
     found: &'r [Target],
+    /// The exchange that the message was sent to.
+    entry: u32,
     /// Until the topology changes, every message with this exchange and routing key, and no CC or BCC, goes here.
     pub cacheable: bool,
     /// The message has a CC or BCC header.
@@ -59,6 +64,11 @@ impl<'r, Q> Routed<'r, Q> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.found.is_empty()
+    }
+
+    #[inline]
+    pub fn exchange(&self) -> &'r Exchange<Q> {
+        self.router.exchanges.at(self.entry)
     }
 
     /// Each queue once, then the holder of each delayed exchange where the message has to wait.
@@ -131,6 +141,7 @@ impl<Q> Router<Q> {
     ) -> Result<Routed<'r, Q>, BrokerError> {
         let extra = ExtraKeys::of(&message)?;
         let mut cacheable = !extra.any();
+        let entry = if exchange.is_empty() { DEFAULT_EXCHANGE } else { self.entry(exchange, message.origin)? };
         scratch.found.clear();
         if exchange.is_empty() {
             scratch.found.extend(self.queues.id(message.routing_key).map(Target::Queue));
@@ -138,12 +149,13 @@ impl<Q> Router<Q> {
                 scratch.found.extend(extra.iter().filter_map(|key| self.queues.id(key)).map(Target::Queue));
             }
         } else {
-            cacheable &= self.walk(self.entry(exchange, message.origin)?, &message, &extra, scratch);
+            cacheable &= self.walk(entry, &message, &extra, scratch);
         }
         deduplicate(&mut scratch.found);
         Ok(Routed {
             router: self,
             found: &scratch.found,
+            entry,
             cacheable,
             has_extra_keys: extra.any(),
             has_bcc: extra.bcc.is_some(),

@@ -10,6 +10,7 @@ use super::index::Index;
 use super::target::{BindingId, Target};
 use super::{Binding, Destination, ExchangeSpec};
 use crate::error::{BrokerError, RESERVED_PREFIX, Resource, check_short_string};
+use crate::traffic::LiveTraffic;
 
 /// Values with a name for clients and a small number for bindings.
 #[derive(Debug)]
@@ -60,6 +61,7 @@ pub struct Exchange<Q> {
     pub(super) index: Index,
     pub(super) alternate: Option<Box<[u8]>>,
     pub(super) holder: Option<Q>,
+    traffic: Arc<LiveTraffic>,
     outgoing: BTreeSet<BindingId>,
     incoming: BTreeSet<BindingId>,
 }
@@ -67,6 +69,11 @@ pub struct Exchange<Q> {
 impl<Q> Exchange<Q> {
     pub fn spec(&self) -> &ExchangeSpec {
         &self.spec
+    }
+
+    /// What clients have published to it. Routing does not count; publishers do.
+    pub fn traffic(&self) -> &Arc<LiveTraffic> {
+        &self.traffic
     }
 
     /// Where a delayed exchange keeps messages until they are due.
@@ -192,6 +199,7 @@ impl<Q> Router<Q> {
             index: Index::new(spec.kind, &spec.arguments)?,
             alternate: spec.alternate().map(Box::from),
             holder: None,
+            traffic: Arc::default(),
             outgoing: BTreeSet::new(),
             incoming: BTreeSet::new(),
             spec,

@@ -61,6 +61,7 @@ pub enum Error {
 enum Speaks {
     Control,
     Http,
+    Prometheus,
     Amqp,
 }
 
@@ -87,16 +88,24 @@ pub struct Server {
 impl Server {
     /// Changes nothing and listens on nothing.
     pub fn prepare(config: Config, config_file: Option<PathBuf>) -> Result<Self, Error> {
-        use Speaks::{Amqp, Control, Http};
+        use Speaks::{Amqp, Control, Http, Prometheus};
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         // SIGHUP is caught before anything that can take long, because by default it ends a process.
         let hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
         let (at, tls) = (&config.listeners, &config.tls);
-        let kinds: [(_, _, _, Vec<_>, _); 6] = [
+        let kinds: [(_, _, _, Vec<_>, _); 8] = [
             (Control, "control", "--control", at.control_tcp.iter().collect(), None),
             (Control, "control/ssl", "control.ssl", at.control_tls.iter().collect(), Some((tls, &["h2"][..]))),
             (Http, "http", "--http", at.http.iter().collect(), None),
             (Http, "https", "management.ssl.port", at.https.iter().collect(), Some((config.tls_for_https(), &[]))),
+            (Prometheus, "http/prometheus", "prometheus.tcp.port", at.prometheus.iter().collect(), None),
+            (
+                Prometheus,
+                "https/prometheus",
+                "prometheus.ssl.port",
+                at.prometheus_tls.iter().collect(),
+                Some((config.tls_for_prometheus(), &[])),
+            ),
             (Amqp, "amqp/ssl", "listeners.ssl", at.amqps.values().collect(), Some((tls, &[]))),
             (Amqp, "amqp", "--amqp", at.amqp.values().collect(), None),
         ];
@@ -194,7 +203,9 @@ fn listen(
     let (node, mut listeners) = (admin.node(), JoinSet::new());
     let Config { handshake_timeout, ref data_dir, .. } = node.config;
     let control = Web::grpc(services::router(admin.clone()), handshake_timeout, closing.subscribe());
-    let http = Web::http(http::router(admin.clone()), handshake_timeout, closing.subscribe());
+    let routers = http::routers(admin.clone());
+    let web = |router| Web::http(router, handshake_timeout, closing.subscribe());
+    let (http, prometheus) = (web(routers.management), routers.prometheus.map(web));
     if let Some(socket) = socket {
         let control = control.clone();
         listeners.spawn(socket.accept(move |stream| control.clone().converse(stream, None)));
@@ -205,6 +216,10 @@ fn listen(
         match speaks {
             Speaks::Control => listeners.spawn(accept_tcp(listener, admission(&slots.control), control.clone())),
             Speaks::Http => listeners.spawn(accept_tcp(listener, admission(&slots.http), http.clone())),
+            Speaks::Prometheus => {
+                let prometheus = prometheus.clone().expect("it has a port");
+                listeners.spawn(accept_tcp(listener, admission(&slots.http), prometheus))
+            }
             Speaks::Amqp => listeners.spawn(accept_tcp(listener, admission(&slots.amqp), node.clone())),
         };
     }

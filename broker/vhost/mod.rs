@@ -5,6 +5,7 @@ mod dead_letters;
 mod editor;
 mod publisher;
 mod stored;
+mod tallies;
 mod tending;
 
 use std::collections::BTreeMap;
@@ -61,6 +62,16 @@ pub struct Shared {
     pub last_queue_id: AtomicU64,
     /// The counts of queues that have been deleted, so that the broker's totals never fall.
     pub retired: Mutex<Counters>,
+    pub queue_churn: Mutex<QueueChurn>,
+}
+
+/// Since the broker started.
+#[derive(Clone, Copy, Default)]
+pub struct QueueChurn {
+    /// Whether or not the queue existed.
+    pub declared: u64,
+    pub created: u64,
+    pub deleted: u64,
 }
 
 pub struct Topology {

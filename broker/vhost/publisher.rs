@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::VHost;
 use super::batch::{Batch, Committed, stage};
+use super::tallies::{Tallies, TallyId};
 use crate::access::{Grant, Permission, ResourceKind};
 use crate::clock::{Micros, NEVER};
 use crate::error::{BrokerError, ValueProblem};
@@ -29,15 +30,22 @@ pub struct Publish<'a> {
     pub body: Body<'a>,
 }
 
+#[derive(Clone)]
+struct Route {
+    /// Its part of [`RouteCache::queues`].
+    queues: Range<usize>,
+    tally: TallyId,
+}
+
 /// Routes that depend only on exchange and routing key. A hit takes no lock, and repeats no permission check.
 #[derive(Default)]
 struct RouteCache {
     version: u64,
-    routes: HashMap<Box<[u8]>, Range<usize>>,
+    routes: HashMap<Box<[u8]>, Route>,
     queues: Vec<Arc<Queue>>,
     /// The last exchange and routing key, as a key of `routes`, and its route if it has one there.
     key: Vec<u8>,
-    route: Option<Range<usize>>,
+    route: Option<Route>,
 }
 
 impl RouteCache {
@@ -57,14 +65,15 @@ impl RouteCache {
         self.route = self.routes.get(&self.key[..]).cloned();
     }
 
-    fn remember<'q>(&mut self, queues: impl Iterator<Item = &'q Arc<Queue>>) {
+    fn remember<'q>(&mut self, queues: impl Iterator<Item = &'q Arc<Queue>>, tally: TallyId) {
         if self.routes.len() + self.queues.len() >= MOST_CACHED {
             self.forget();
         }
         let start = self.queues.len();
         self.queues.extend(queues.cloned());
-        self.routes.insert(self.key[..].into(), start..self.queues.len());
-        self.route = Some(start..self.queues.len());
+        let route = Route { queues: start..self.queues.len(), tally };
+        self.routes.insert(self.key[..].into(), route.clone());
+        self.route = Some(route);
     }
 
     fn forget(&mut self) {
@@ -85,6 +94,10 @@ pub struct Publisher {
     unsent: u32,
     /// See [`Publisher::take_had_extra_keys`].
     had_extra_keys: bool,
+    /// These are forgotten with the cache when the topology changes, so that deleted exchanges leave nothing behind.
+    tallies: Tallies,
+    /// That of the last message to reach no queue.
+    unroutable: TallyId,
     scratch: Scratch,
 }
 
@@ -103,8 +116,19 @@ pub fn ttl_of(properties: &Properties) -> Result<Micros, BrokerError> {
 
 impl Publisher {
     pub fn new(vhost: Arc<VHost>, grant: Option<Arc<Grant>>, may_impersonate: bool) -> Self {
-        let (batch, cache, scratch) = Default::default();
-        Self { vhost, grant, may_impersonate, batch, cache, unsent: 0, had_extra_keys: false, scratch }
+        let (batch, cache, tallies, unroutable, scratch) = Default::default();
+        Self {
+            vhost,
+            grant,
+            may_impersonate,
+            batch,
+            cache,
+            unsent: 0,
+            had_extra_keys: false,
+            tallies,
+            unroutable,
+            scratch,
+        }
     }
 
     /// A publisher with the same rights, nothing staged and no buffers.
@@ -170,19 +194,30 @@ impl Publisher {
             self.send_unsent();
             if std::mem::replace(&mut self.cache.version, version) != version {
                 self.cache.forget();
+                self.tallies.forget();
             }
             self.cache.select(exchange, routing_key);
         }
         let has_more_keys =
             || properties.headers.is_some_and(|all| all.iter().any(|(name, _)| matches!(name, b"CC" | b"BCC")));
         match &self.cache.route {
-            Some(route) if !has_more_keys() => Ok((!route.is_empty()).then(|| {
+            Some(route) if !has_more_keys() => {
+                if route.queues.is_empty() {
+                    self.tallies.count(route.tally, 1, 0);
+                    self.unroutable = route.tally;
+                    return Ok(None);
+                }
                 self.batch.messages.push(&envelope, body, ttl);
-                self.batch.weigh(&envelope, body, route.len());
-                self.batch.len() - 1
-            })),
+                self.batch.weigh(&envelope, body, route.queues.len());
+                Ok(Some(self.batch.len() - 1))
+            }
             _ => self.route(envelope, properties, body, ttl),
         }
+    }
+
+    /// Says what became of the message for which [`Publisher::stage`] has just returned `None`.
+    pub fn count_unroutable(&mut self, returned: bool) {
+        self.tallies.count_unroutable(self.unroutable, returned);
     }
 
     /// Whether a message with a CC or BCC header was staged since the last call.
@@ -215,9 +250,12 @@ impl Publisher {
         }
         let message = routing::Message { routing_key: envelope.routing_key, properties, origin: Origin::Client };
         let routed = topology.router.route(envelope.exchange, message, &mut self.scratch)?;
+        let tally = self.tallies.of(routed.exchange().traffic());
+        self.tallies.count(tally, 1, routed.queues().len() as u64);
+        self.unroutable = tally;
         self.had_extra_keys = routed.has_extra_keys;
         if routed.cacheable {
-            self.cache.remember(routed.queues());
+            self.cache.remember(routed.queues(), tally);
         }
         let mut without_bcc = Vec::new();
         if routed.has_bcc {
@@ -242,13 +280,15 @@ impl Publisher {
     fn send_unsent(&mut self) {
         let unsent = std::mem::replace(&mut self.unsent, self.batch.len())..self.batch.len();
         if let Some(route) = self.cache.route.clone().filter(|_| !unsent.is_empty()) {
-            self.cache.queues[route].iter().for_each(|queue| self.batch.send(queue, unsent.clone()));
+            self.tallies.count(route.tally, unsent.len() as u64, route.queues.len() as u64);
+            self.cache.queues[route.queues].iter().for_each(|queue| self.batch.send(queue, unsent.clone()));
         }
     }
 
     pub fn commit(&mut self) -> Committed {
         self.send_unsent();
         self.unsent = 0;
+        self.tallies.publish();
         self.batch.commit(self.vhost.services())
     }
 }

@@ -37,7 +37,7 @@ def _listening(port):
 def _free_ports():
     while True:
         port = random.SystemRandom().randrange(12000, 30000, 4)
-        if not any(_listening(port + n) for n in range(3)):
+        if not any(_listening(port + n) for n in range(4)):
             return port
 
 
@@ -46,8 +46,8 @@ class Node:
 
     is_rabbitmq = IS_RABBITMQ
 
-    def __init__(self, *conf):
-        self.port = _free_ports()
+    def __init__(self, *conf, port=None):
+        self.port = port or _free_ports()
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/%2F"
         self.http = f"http://127.0.0.1:{self.port + 1}"
         self._process = None

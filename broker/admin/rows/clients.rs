@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Scope;
 use crate::admin::{Admin, ClientFilter};
 use crate::node::clients::{ChannelInfo, Client, ConsumerInfo, Profile};
+use crate::traffic::Traffic;
 use crate::wire::Table;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,6 +93,11 @@ impl ConnectionRow {
         self.profile().properties.get(name)?.as_str()
     }
 
+    /// Of all its channels, closed ones too, and its bytes.
+    pub fn traffic(&self) -> Traffic {
+        self.client.usage().traffic
+    }
+
     /// By number.
     pub fn channels(&self) -> Vec<ChannelRow> {
         let open = self.client.channels.lock().clone();
@@ -116,6 +122,10 @@ impl ChannelRow {
             uncommitted_acks: info.uncommitted_acks.load(Relaxed),
             info,
         }
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.info.traffic.read()
     }
 
     /// Those of one queue, or else all, by tag.

@@ -3,6 +3,7 @@
 //! A row is cheap to make. What costs more, such as a queue's settings, is worked out when it is asked for, so that one
 //! page of a long list costs little.
 
+mod activity;
 mod clients;
 mod queues;
 mod routing;
@@ -10,6 +11,7 @@ mod vhosts;
 
 use std::sync::Arc;
 
+pub use self::activity::{Activity, Counted};
 pub use self::clients::{ChannelRow, ClientState, ConnectionRow, ConsumerRow};
 pub use self::queues::QueueRow;
 pub use self::routing::ExchangeRow;

@@ -8,6 +8,7 @@ use crate::admin::{Admin, Result};
 use crate::error::Resource;
 use crate::queue::Queue;
 use crate::routing::{Binding, Destination, Exchange, ExchangeSpec, Router, Snapshot};
+use crate::traffic::Traffic;
 use crate::vhost::{Topology, VHost};
 use crate::wire::Table;
 
@@ -18,6 +19,8 @@ pub struct ExchangeRow {
     pub policy: Option<String>,
     /// How many messages it holds until they are due. `None` unless it is a delayed exchange.
     pub delayed: Option<u64>,
+    /// What clients and operators have published to it. Dead letters and what other exchanges pass on are not counted.
+    pub traffic: Traffic,
 }
 
 impl ExchangeRow {
@@ -28,6 +31,7 @@ impl ExchangeRow {
             spec: exchange.spec().clone(),
             policy: policy.map(|policy| policy.name.clone()),
             delayed: exchange.holder().map(|holder| holder.stats().ready),
+            traffic: exchange.traffic().read(),
         }
     }
 }

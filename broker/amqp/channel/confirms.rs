@@ -25,6 +25,11 @@ impl Confirms {
         self.staged.push(index.unwrap_or(UNROUTED));
     }
 
+    /// How many publishes have been committed, and how many of those confirmed.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.committed, self.sent)
+    }
+
     pub fn commit(&mut self, outcome: &Committed) {
         let accepted = |index: &u32| outcome.refused.binary_search(index).is_err();
         for alike in self.staged.chunk_by(|a, b| outcome.refused.is_empty() || accepted(a) == accepted(b)) {
@@ -32,11 +37,6 @@ impl Confirms {
             self.waiting.push_back((self.committed, accepted(&alike[0]), outcome.position));
         }
         self.staged.clear();
-    }
-
-    /// How many committed publishes have yet to be confirmed.
-    pub fn outstanding(&self) -> u64 {
-        self.committed - self.sent
     }
 
     /// Sends what `synced` allows, and returns the position that the next confirm waits for.

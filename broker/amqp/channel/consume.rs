@@ -18,6 +18,7 @@ use crate::queue::{
     ConsumerId, ConsumerSpec, DELIVERY_COUNT_HEADER, Delivery, Disposition, Fetched, Queue, Recipient, State,
 };
 use crate::store::{Envelope, Run};
+use crate::traffic::{Event, LiveTraffic};
 use crate::vhost::Batch;
 use crate::wire::{AmqpError, Method, Properties, TableRef, ValueRef};
 
@@ -38,7 +39,10 @@ impl Source {
     }
 
     #[inline]
-    pub fn settle(&self, batch: &mut Batch, run: Run, how: Disposition) {
+    pub fn settle(&self, batch: &mut Batch, run: Run, how: Disposition, traffic: &LiveTraffic) {
+        if matches!(how, Disposition::Ack) {
+            traffic.count(Event::Acknowledged, run.count().into());
+        }
         batch.settle(&self.queue, run, self.consumer, how);
     }
 }
@@ -98,6 +102,9 @@ struct Courier<'a> {
     /// Absent if no acknowledgement is to follow.
     unacked: Option<(&'a mut Unacked<Arc<Source>>, &'a Arc<Source>)>,
     times_out_at: Micros,
+    traffic: &'a LiveTraffic,
+    /// What each delivery counts as.
+    event: Event,
 }
 
 impl Courier<'_> {
@@ -115,9 +122,13 @@ impl Courier<'_> {
             });
             self.session.next_timeout = self.session.next_timeout.min(self.times_out_at);
         }
+        self.traffic.count(self.event, delivery.run.count().into());
         let output = &mut self.session.output;
         for (message, redelivered, delivery_count) in delivery.messages() {
             *self.last_tag += 1;
+            if redelivered {
+                self.traffic.count(Event::Redelivered, 1);
+            }
             announce(*self.last_tag, &message.envelope, redelivered).write(self.channel, output.frames());
             if delivery_count == 0 {
                 output.content(self.channel, message.envelope.properties, message.body);
@@ -202,8 +213,17 @@ impl Channel {
         let mut state = source.queue.lock();
         let times_out_at = source.deadline(session, &state, session.now);
         let unacked = info.ack_required.then_some((&mut self.unacked, source));
-        let mut courier =
-            Courier { session, channel: self.number, last_tag: &mut self.last_tag, unacked, times_out_at };
+        let (traffic, event) =
+            (&self.info.traffic, if info.ack_required { Event::Delivered } else { Event::DeliveredNoAck });
+        let mut courier = Courier {
+            session,
+            channel: self.number,
+            last_tag: &mut self.last_tag,
+            unacked,
+            times_out_at,
+            traffic,
+            event,
+        };
         let more = state.collect(*id, |delivery| {
             courier.send(delivery, |delivery_tag, &Envelope { exchange, routing_key, .. }, redelivered| {
                 Method::BasicDeliver { consumer_tag: tag, delivery_tag, redelivered, exchange, routing_key }
@@ -229,8 +249,16 @@ impl Channel {
         let mut state = source.queue.lock();
         let times_out_at = source.deadline(session, &state, session.now);
         let unacked = (!no_ack).then_some((&mut self.unacked, &source));
-        let mut courier =
-            Courier { session, channel: self.number, last_tag: &mut self.last_tag, unacked, times_out_at };
+        let (traffic, event) = (&self.info.traffic, if no_ack { Event::GotNoAck } else { Event::Got });
+        let mut courier = Courier {
+            session,
+            channel: self.number,
+            last_tag: &mut self.last_tag,
+            unacked,
+            times_out_at,
+            traffic,
+            event,
+        };
         let fetched = state.get(no_ack, waker, |delivery, left| {
             courier.send(delivery, |delivery_tag, &Envelope { exchange, routing_key, .. }, redelivered| {
                 let message_count = left.try_into().unwrap_or(u32::MAX);
@@ -239,7 +267,10 @@ impl Channel {
         });
         match fetched {
             Fetched::Delivered => self.info.unacknowledged.store(self.unacked.count(), Relaxed),
-            Fetched::Empty => self.reply(session, false, Method::BasicGetEmpty),
+            Fetched::Empty => {
+                self.info.traffic.count(Event::GotNothing, 1);
+                self.reply(session, false, Method::BasicGetEmpty);
+            }
             Fetched::Loading => return Ok(Poll::Pending),
         }
         Ok(Poll::Ready(()))

@@ -24,6 +24,7 @@ use super::session::Session;
 use crate::node::clients::ChannelInfo;
 use crate::queue::{Disposition, Requeue, SharedPrefetch};
 use crate::store::Position;
+use crate::traffic::Event;
 use crate::vhost::Committed;
 use crate::wire::{AmqpError, Method};
 
@@ -131,14 +132,16 @@ impl Channel {
             });
         }
         self.note_staged(session);
-        let batch = session.publisher.batch();
-        self.unacked.take(tag, multiple, |sent, part| sent.source.settle(batch, sent.run.with_mask(part), how))
+        let (batch, traffic) = (session.publisher.batch(), &self.info.traffic);
+        self.unacked.take(tag, multiple, |sent, part| sent.source.settle(batch, sent.run.with_mask(part), how, traffic))
     }
 
     fn requeue_all(&mut self, session: &mut Session, how: Requeue) {
         self.note_staged(session);
         let (batch, how) = (session.publisher.batch(), Disposition::Requeue(how));
-        _ = self.unacked.take(0, true, |sent, part| sent.source.settle(batch, sent.run.with_mask(part), how));
+        _ = self
+            .unacked
+            .take(0, true, |sent, part| sent.source.settle(batch, sent.run.with_mask(part), how, &self.info.traffic));
     }
 
     #[inline]
@@ -166,7 +169,10 @@ impl Channel {
     pub fn confirm(&mut self, session: &mut Session, synced: Position) -> Option<Position> {
         let confirms = self.confirms.as_mut()?;
         let next = confirms.release(synced, |method| session.output.method(self.number, method));
-        self.info.unconfirmed.store(confirms.outstanding(), Relaxed);
+        let (asked, confirmed) = confirms.counts();
+        self.info.unconfirmed.store(asked - confirmed, Relaxed);
+        self.info.traffic.set(Event::AskedToConfirm, asked);
+        self.info.traffic.set(Event::Confirmed, confirmed);
         next
     }
 

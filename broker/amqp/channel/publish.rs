@@ -6,6 +6,7 @@ use super::Channel;
 use super::reply_to::PSEUDO_QUEUE;
 use crate::amqp::session::Session;
 use crate::store::{Body, LARGE_BODY};
+use crate::traffic::Event;
 use crate::vhost::Publish;
 use crate::wire::{AmqpError, BASIC_CLASS, ContentHeader, Frame, FrameKind, Method, Properties, ReplyCode, frame};
 
@@ -150,14 +151,14 @@ impl Channel {
             self.transaction.as_mut().map_or(&mut session.publisher, |transaction| &mut transaction.publisher);
         let index = publisher.stage(&message, session.now)?;
         let may_be_reply = publisher.take_had_extra_keys() || index.is_none();
-        let replied = may_be_reply && self.send_replies(session, &message);
-        if index.is_none() && !replied && mandatory {
-            let out = self.transaction.as_mut().map(|transaction| &mut transaction.returns);
-            let (frame_max, code) = (session.output.frame_max, ReplyCode::NoRoute);
-            let out = out.unwrap_or(session.output.frames());
-            Method::BasicReturn { reply_code: code.number(), reply_text: code.name(), exchange, routing_key }
-                .write(self.number, out);
-            frame::write_content(self.number, encoded, body.bytes(), frame_max, out);
+        self.info.traffic.count(Event::Published, 1);
+        session.client.body_sizes.count(body.bytes().len() as u64);
+        if index.is_none() {
+            // The batch may stay empty, and the exchange's counts are published only by a commit.
+            self.note_staged(session);
+        }
+        if may_be_reply && !self.send_replies(session, &message) && index.is_none() {
+            self.unroutable(session, &message, mandatory);
         }
         if let Some(transaction) = &mut self.transaction {
             super::add(&self.info.uncommitted_messages, 1);
@@ -168,6 +169,23 @@ impl Channel {
             self.note_staged(session);
         }
         Ok(())
+    }
+
+    /// Counts a message that reached nobody, and returns it if it is `mandatory`.
+    fn unroutable(&mut self, session: &mut Session, message: &Publish, mandatory: bool) {
+        let Publish { exchange, routing_key, encoded, body, .. } = *message;
+        let publisher =
+            self.transaction.as_mut().map_or(&mut session.publisher, |transaction| &mut transaction.publisher);
+        publisher.count_unroutable(mandatory);
+        self.info.traffic.count(if mandatory { Event::Returned } else { Event::Dropped }, 1);
+        if mandatory {
+            let out = self.transaction.as_mut().map(|transaction| &mut transaction.returns);
+            let (frame_max, code) = (session.output.frame_max, ReplyCode::NoRoute);
+            let out = out.unwrap_or(session.output.frames());
+            Method::BasicReturn { reply_code: code.number(), reply_text: code.name(), exchange, routing_key }
+                .write(self.number, out);
+            frame::write_content(self.number, encoded, body.bytes(), frame_max, out);
+        }
     }
 
     /// A request that wants a direct reply goes out with this channel's own address.

@@ -8,6 +8,7 @@ use crate::amqp::session::{Session, random_name};
 use crate::clock::NEVER;
 use crate::routing::{BCC_HEADER, all_keys};
 use crate::store::{Envelope, Message, Records};
+use crate::traffic::Event;
 use crate::vhost::Publish;
 use crate::wire::{AmqpError, Method};
 
@@ -80,6 +81,7 @@ impl Channel {
         let Envelope { exchange: address, routing_key, properties, .. } = envelope;
         if let Some(own) = self.reply_address.as_ref().filter(|own| own.address.as_bytes() == address) {
             self.last_tag += 1;
+            self.info.traffic.count(Event::DeliveredNoAck, 1);
             let (consumer_tag, delivery_tag) = (&*own.consumer_tag, self.last_tag);
             let deliver =
                 Method::BasicDeliver { consumer_tag, delivery_tag, redelivered: false, exchange: b"", routing_key };

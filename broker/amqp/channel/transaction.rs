@@ -65,7 +65,7 @@ impl Channel {
     pub(super) fn commit_transaction(&mut self, session: &mut Session) -> Result<(), AmqpError> {
         let transaction = self.transaction.as_mut().ok_or_else(not_transactional)?;
         for (sent, how) in transaction.settlements.drain(..) {
-            sent.source.settle(transaction.publisher.batch(), sent.run.with_mask(sent.open), how);
+            sent.source.settle(transaction.publisher.batch(), sent.run.with_mask(sent.open), how, &self.info.traffic);
         }
         let outcome = session.load.commit(&mut transaction.publisher);
         transaction.replies.drain(..).for_each(|(asker, reply)| session.reply_directly(&asker, reply));

@@ -174,7 +174,7 @@ impl Channels {
                 channel.take_incoming(session);
             }
         }
-        if session.client.channels.lock().remove(&number).is_some() {
+        if session.client.remove_channel(number) {
             session.client.user_channels.fetch_sub(1, Relaxed);
         }
     }

@@ -224,7 +224,7 @@ fn queue_row(admin: &Admin, row: &QueueRow) -> Queue {
     }
 }
 
-fn exchange_row(ExchangeRow { vhost, spec, policy, delayed }: ExchangeRow) -> Exchange {
+fn exchange_row(ExchangeRow { vhost, spec, policy, delayed, .. }: ExchangeRow) -> Exchange {
     Exchange {
         vhost: vhost.to_string(),
         name: spec.name,

@@ -4,7 +4,8 @@ use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::done;
-use crate::admin::{ChannelRow, ClientFilter, ConnectionRow, ConsumerRow};
+use super::traffic::{self, with_rates};
+use crate::admin::{ChannelRow, ClientFilter, ConnectionRow, ConsumerRow, Counted};
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
 use crate::http::listing::{self, Row, Shown, shown};
@@ -17,7 +18,8 @@ impl Row for Shown<'_, ConnectionRow> {
 
     fn whole(&self) -> Value {
         let (row, profile) = (&self.row, self.row.profile());
-        json!({
+        let (counted, counts) = (Counted::Connection(row.id), row.traffic());
+        let mut connection = json!({
             "name": row.name,
             "node": self.call.admin.setup().node_name,
             "vhost": profile.vhost,
@@ -37,10 +39,11 @@ impl Row for Shown<'_, ConnectionRow> {
             "frame_max": profile.frame_max,
             "timeout": profile.heartbeat_seconds,
             "connected_at": profile.connected_at_unix_ms,
-            "recv_oct": row.received_bytes,
-            "send_oct": row.sent_bytes,
+            "message_stats": with_rates(self.call, &counted, &counts, traffic::OF_CLIENTS),
             "client_properties": profile.properties.to_json(),
-        })
+        });
+        traffic::extend(&mut connection, with_rates(self.call, &counted, &counts, traffic::BYTES));
+        connection
     }
 }
 
@@ -52,6 +55,7 @@ impl Row for Shown<'_, ChannelRow> {
     fn whole(&self) -> Value {
         let (row, connection) = (&self.row, &self.row.connection);
         let (profile, peer) = (connection.profile(), connection.profile().ends.peer);
+        let counted = Counted::Channel(connection.id, row.number);
         json!({
             "name": row.name,
             "node": self.call.admin.setup().node_name,
@@ -67,6 +71,7 @@ impl Row for Shown<'_, ChannelRow> {
             "messages_unconfirmed": row.unconfirmed,
             "messages_uncommitted": row.uncommitted_messages,
             "acks_uncommitted": row.uncommitted_acks,
+            "message_stats": with_rates(self.call, &counted, &row.traffic(), traffic::OF_CLIENTS),
             "connection_details": {"name": connection.name, "peer_host": peer.ip(), "peer_port": peer.port()},
         })
     }

@@ -3,8 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::traffic::{OF_EXCHANGES, with_rates};
 use super::{done, stored, table};
-use crate::admin::{ExchangeRow, lenient};
+use crate::admin::{Counted, ExchangeRow, lenient};
 use crate::http::call::Call;
 use crate::http::error::{Reply, Result};
 use crate::http::listing::{self, Row, Shown, shown};
@@ -19,17 +20,19 @@ impl Row for Shown<'_, ExchangeRow> {
     }
 
     fn whole(&self) -> Value {
-        let ExchangeRow { vhost, spec, policy, delayed } = &self.row;
+        let ExchangeRow { vhost, spec, policy, delayed, traffic } = &self.row;
+        let counted = Counted::Exchange(vhost.clone(), (*spec.name).into());
         json!({
-                "name": spec.name,
-                "vhost": vhost,
-                "type": spec.kind,
-                "durable": spec.durable,
-                "auto_delete": spec.auto_delete,
-                "internal": spec.internal,
-                "arguments": spec.arguments.to_json(),
-                "policy": policy,
-                "messages_delayed": delayed.unwrap_or(0),
+            "name": spec.name,
+            "vhost": vhost,
+            "type": spec.kind,
+            "durable": spec.durable,
+            "auto_delete": spec.auto_delete,
+            "internal": spec.internal,
+            "arguments": spec.arguments.to_json(),
+            "policy": policy,
+            "messages_delayed": delayed.unwrap_or(0),
+            "message_stats": with_rates(self.call, &counted, traffic, OF_EXCHANGES),
         })
     }
 }

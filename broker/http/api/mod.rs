@@ -13,6 +13,7 @@ mod policies;
 pub mod queues;
 mod recovery;
 mod totals;
+mod traffic;
 mod users;
 mod vhosts;
 

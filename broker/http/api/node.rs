@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::totals::{depths, message_stats};
+use super::traffic::{self, with_rates};
 use super::{done, ok};
-use crate::admin::{Admin, Place, Status, Totals};
+use crate::admin::{Admin, Counted, Place, Status, Totals};
 use crate::features::PLUGINS;
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
@@ -31,6 +32,13 @@ pub fn overview(call: &Call) -> Reply {
         Trend::of(&call.site.history.of_vhosts(&vhosts)),
     );
     totals.counters += retired;
+    let mut stats = message_stats(&totals.counters, &trend.now);
+    if is_monitor {
+        traffic::extend(
+            &mut stats,
+            with_rates(call, &Counted::Node, &admin.activity().usage.traffic, traffic::OF_NODE),
+        );
+    }
     let exchange_type = |kind| json!({"name": kind, "description": format!("{kind} exchange"), "enabled": true});
     let overview = json!({
         "product_name": PRODUCT_NAME,
@@ -49,7 +57,7 @@ pub fn overview(call: &Call) -> Reply {
         "contexts": [],
         "default_queue_type": admin.config().default_queue_type,
         "exchange_types": ExchangeKind::ALL.map(exchange_type),
-        "message_stats": message_stats(&totals.counters, &trend.now),
+        "message_stats": stats,
         "queue_totals": depths(&totals, &trend),
         "object_totals": {
             "connections": totals.connections,

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use parking_lot::Mutex;
 
 use super::pool::Share;
 use crate::store::Records;
+use crate::traffic::{BodySizes, Event, LiveBodySizes, LiveTraffic, Traffic};
 use crate::wire::Table;
 
 /// The two ends of a connection.
@@ -48,6 +49,9 @@ pub struct Client {
     pub received_bytes: AtomicU64,
     pub sent_bytes: AtomicU64,
     pub channels: Mutex<BTreeMap<u16, Arc<ChannelInfo>>>,
+    /// Changed and read only under the lock of `channels`, so that no channel is counted twice or not at all.
+    closed_channels: Mutex<(u64, Traffic)>,
+    pub body_sizes: LiveBodySizes,
     /// The open channels of all this user's connections.
     pub user_channels: Arc<AtomicU64>,
     mailbox: Mutex<Mailbox>,
@@ -62,7 +66,29 @@ pub struct ChannelInfo {
     pub unconfirmed: AtomicU64,
     pub uncommitted_messages: AtomicU64,
     pub uncommitted_acks: AtomicU64,
+    pub traffic: LiveTraffic,
     pub consumers: Mutex<BTreeMap<Arc<str>, Arc<ConsumerInfo>>>,
+}
+
+/// What one connection has done, or several together.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub traffic: Traffic,
+    pub body_sizes: BodySizes,
+    pub channels_opened: u64,
+    pub channels_closed: u64,
+    /// The open channels that have published.
+    pub publishers: u64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.traffic += other.traffic;
+        self.body_sizes += other.body_sizes;
+        self.channels_opened += other.channels_opened;
+        self.channels_closed += other.channels_closed;
+        self.publishers += other.publishers;
+    }
 }
 
 pub struct ConsumerInfo {
@@ -99,14 +125,49 @@ struct Mailbox {
 
 impl Client {
     pub(super) fn new(id: u64, profile: Profile, user_channels: Arc<AtomicU64>, reply_share: Share) -> Self {
-        let (blocked, received_bytes, sent_bytes, channels) = Default::default();
+        let (blocked, received_bytes, sent_bytes, channels, closed_channels, body_sizes) = Default::default();
         let mailbox = Mutex::new(Mailbox { signals: Vec::new(), replies: VecDeque::new(), reply_share, waker: None });
-        Self { id, profile, blocked, received_bytes, sent_bytes, channels, user_channels, mailbox }
+        Self {
+            id,
+            profile,
+            blocked,
+            received_bytes,
+            sent_bytes,
+            channels,
+            closed_channels,
+            body_sizes,
+            user_channels,
+            mailbox,
+        }
     }
 
     /// `PEER:PORT -> HOST:PORT`.
     pub fn name(&self) -> String {
         self.profile.ends.to_string()
+    }
+
+    /// Returns whether the channel was open. What it has counted stays with the connection.
+    pub fn remove_channel(&self, number: u16) -> bool {
+        let mut channels = self.channels.lock();
+        let Some(channel) = channels.remove(&number) else { return false };
+        let (count, traffic) = &mut *self.closed_channels.lock();
+        *count += 1;
+        *traffic += channel.traffic.read();
+        true
+    }
+
+    pub fn usage(&self) -> Usage {
+        let channels = self.channels.lock();
+        let (channels_closed, mut traffic) = *self.closed_channels.lock();
+        let mut publishers = 0;
+        for open in channels.values().map(|channel| channel.traffic.read()) {
+            publishers += u64::from(open[Event::Published] > 0);
+            traffic += open;
+        }
+        traffic[Event::ReceivedByte] = self.received_bytes.load(Relaxed);
+        traffic[Event::SentByte] = self.sent_bytes.load(Relaxed);
+        let channels_opened = channels_closed + channels.len() as u64;
+        Usage { traffic, body_sizes: self.body_sizes.read(), channels_opened, channels_closed, publishers }
     }
 
     pub fn close(&self, explanation: &str) {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-pub use self::client::{ChannelInfo, Client, ConsumerInfo, ConsumerKey, Ends, Profile, Signal};
+pub use self::client::{ChannelInfo, Client, ConsumerInfo, ConsumerKey, Ends, Profile, Signal, Usage};
 pub use self::pool::{Pool, Share};
 use crate::error::BrokerError;
 use crate::store::Records;
@@ -35,6 +35,8 @@ struct Registry {
     last_id: u64,
     /// The broker is under maintenance.
     is_refusing: bool,
+    /// That of the connections which have closed, so that the broker's totals never fall.
+    retired: Usage,
     per_vhost: HashMap<Arc<str>, u64>,
     /// Each user's connections, and their channels.
     per_user: HashMap<String, (u64, Arc<AtomicU64>)>,
@@ -99,6 +101,8 @@ impl Clients {
         if registry.by_id.remove(&client.id).is_some() {
             count_down(&mut registry.per_vhost, &client.profile.vhost, |count| count);
             count_down(&mut registry.per_user, &client.profile.user, |(count, _)| count);
+            // What is counted after this, such as the bytes of its last words, is left out of the totals.
+            registry.retired += client.usage();
             client.blocked.store(false, Relaxed);
             self.recount(registry);
         }
@@ -119,6 +123,16 @@ impl Clients {
     /// Oldest first.
     pub fn all(&self) -> Vec<Arc<Client>> {
         self.registry.lock().by_id.values().cloned().collect()
+    }
+
+    /// That of every connection since the broker started, then how many have opened and how many have closed.
+    pub fn usage(&self) -> (Usage, u64, u64) {
+        let (mut usage, opened, open) = {
+            let registry = self.registry.lock();
+            (registry.retired, registry.last_id, Vec::from_iter(registry.by_id.values().cloned()))
+        };
+        open.iter().for_each(|client| usage += client.usage());
+        (usage, opened, opened - open.len() as u64)
     }
 
     pub(super) async fn all_gone(&self) {

@@ -115,6 +115,7 @@ impl Editor<'_> {
             self.edits.delete::<StoredPolicy>((&vhost, (policy.kind, &policy.name)));
         }
         draining.keys().for_each(|id| _ = self.edits.delete::<StoredDrain>((&vhost, id)));
+        self.vhost.shared.queue_churn.lock().deleted += router.queues().len() as u64;
         self.removed.extend(self.topology.all_queues().cloned());
         self.removed.extend(std::mem::take(&mut self.topology.draining).into_values());
         self.topology.router = Router::new(&*vhost);

@@ -60,6 +60,7 @@ impl Editor<'_> {
         self.authorize(actor, |grant| grant.check(Permission::Configure, ResourceKind::Queue, &spec.name))?;
         let spec = self.validate_queue(spec)?;
         self.durable |= spec.durable && !spec.exclusive;
+        self.vhost.shared.queue_churn.lock().declared += 1;
         if let Some(queue) = self.equivalent_queue(&spec, actor)? {
             return Ok((queue, false));
         }
@@ -98,6 +99,7 @@ impl Editor<'_> {
             return Ok((queue, false));
         }
         self.topology.spec.check_queue_limit(&self.topology.router, &spec.name)?;
+        self.vhost.shared.queue_churn.lock().created += 1;
         let owner = actor.connection.filter(|_| spec.exclusive);
         let queue = self.insert_queue(self.next_queue_id(), spec, owner, applied, State::default());
         if queue.is_stored() {
@@ -201,6 +203,7 @@ impl Editor<'_> {
             }
         }
         self.topology.queue_policies.remove(queue.name());
+        self.vhost.shared.queue_churn.lock().deleted += 1;
         self.store();
         *self.vhost.shared.retired.lock() += *state.counters();
         if drains {
