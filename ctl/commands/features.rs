@@ -23,7 +23,7 @@ pub enum Command {
         /// The flag's name, or `all`
         flag: String,
         /// Accepted from rabbitmqctl's scripts: no flag here is experimental
-        #[arg(long, alias = "experimental", hide = true)]
+        #[arg(long = "opt-in", alias = "experimental", hide = true)]
         opt_in: bool,
     },
 

@@ -42,10 +42,10 @@ pub enum Command {
         #[arg(value_parser = ["all", "classic", "quorum", "stream"], default_value = "all")]
         kind: String,
         /// Only those in vhosts whose names match
-        #[arg(long, value_name = "PATTERN")]
+        #[arg(long = "vhost-pattern", value_name = "PATTERN")]
         vhost_pattern: Option<String>,
         /// Only those whose names match
-        #[arg(long, value_name = "PATTERN")]
+        #[arg(long = "queue-pattern", value_name = "PATTERN")]
         queue_pattern: Option<String>,
     },
 

@@ -2,7 +2,6 @@
 
 import json
 
-
 import pika
 import pytest
 from amqp_helpers import Client

@@ -3,7 +3,13 @@ from node import Node
 
 
 @pytest.fixture
-def node():
-    started = Node()
+def prefix():
+    """The path that the console is served under."""
+    return ""
+
+
+@pytest.fixture
+def node(prefix):
+    started = Node(*([f"management.path_prefix = {prefix}"] if prefix else []))
     yield started
     started.close()

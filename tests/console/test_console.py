@@ -21,15 +21,15 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, node):
+def page(browser, node, prefix):
     """Logged in. A script error, a breach of the security policy or a request to elsewhere fails the test."""
     with browser.new_context(base_url=node.http) as context:
         page, faults = context.new_page(), []
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(node.http) or faults.append(request.url))
-        page.goto("/")
+        page.on("request", lambda request: request.url.startswith(node.http + prefix) or faults.append(request.url))
+        page.goto(prefix or "/")
         page.get_by_label("User name").fill("guest")
         page.get_by_label("Password").fill("guest")
         page.keyboard.press("Enter")
@@ -64,6 +64,7 @@ def listed(node, *command):
     return sorted(node.ctl(*command, "--silent").stdout.splitlines())
 
 
+@pytest.mark.parametrize("prefix", ["", "/ops/mq"])
 def test_a_message_expires_into_a_dead_letter_queue_and_is_replayed(page, node):
     go(page, "Queues")
     expect(page.get_by_text("No queues yet")).to_be_visible()
@@ -89,6 +90,28 @@ def test_a_message_expires_into_a_dead_letter_queue_and_is_replayed(page, node):
         while not received:
             connection.process_data_events(1)
     assert received == [b"order 17"]
+
+
+@pytest.mark.parametrize("prefix", ["/ops/mq"])
+def test_nothing_leads_out_of_a_path_prefix(page, node, prefix):
+    sections = page.get_by_role("navigation", name="Sections").get_by_role("link").all_inner_texts()
+    for link in [*sections, "Exchanges", "amq.topic"]:
+        go(page, link)
+        addresses = page.evaluate("[...document.querySelectorAll('a[href], form')].map((to) => to.href ?? to.action)")
+        assert [address for address in addresses if not address.startswith(f"{node.http}{prefix}/")] == []
+    go(page, "Vhosts")
+    do(page, "New vhost", {"Name": "shop"})
+    page.goto(f"{prefix}/no/such/page")
+    go(page, "Back to Overview")
+    page.get_by_role("button", name="Log out").click()
+    expect(page).to_have_url(f"{node.http}{prefix}/login")
+
+
+def test_editing_a_users_tags_keeps_the_password(page, node):
+    go(page, "Users")
+    do(page, "Edit", {"Tags": "administrator, ops"})
+    assert listed(node, "list_users") == ["guest\t[administrator, ops]"]
+    node.ctl("authenticate_user", "guest", "guest")
 
 
 def test_names_headers_and_payloads_stay_text(page):

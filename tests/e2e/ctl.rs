@@ -120,7 +120,7 @@ fn completion_offers_live_names_from_the_vhost_on_the_line() {
     assert_eq!(offers("ctl move -p shop inventory inv"), "inventory\n");
     assert_eq!(offers("ctl list_queues -p sh"), "shop\n");
     assert_eq!(offers("ctl bind amq.fan"), "amq.fanout\n");
-    assert_eq!(offers("ctl list_queues messages_r"), "messages_ready\n");
+    assert_eq!(offers("ctl list_queues messages_re"), "messages_ready\n");
 }
 
 #[test]

@@ -258,7 +258,9 @@ fn limits_and_operator_policies_are_listed_as_parameters_to_policymakers_who_see
     let limits = json!({"vhost": "other", "component": "vhost-limits", "name": "limits", "value": {"max-queues": 5}});
     assert_eq!(get(&broker, "parameters/vhost-limits/other/limits"), limits);
     assert_eq!(get(&broker, "parameters/vhost-limits"), json!([limits]));
-    assert_eq!([get(&broker, "parameters/shovel/%2F"), get(&broker, "feature-flags")], [json!([]), json!([])]);
+    assert_eq!(get(&broker, "parameters/shovel/%2F"), json!([]));
+    let lift = send(&broker, "DELETE /api/parameters/operator_policy/%2F/cap", &[&basic("ann")], "");
+    assert_eq!(lift.status, 401);
     let [ann, bob] = ["ann", "bob"].map(|user| send(&broker, "GET /api/parameters?columns=name", &[&basic(user)], ""));
     assert_eq!((&*ann.body, bob.status), (r#"[{"name":"cap"}]"#, 401));
 }

@@ -1,0 +1,9 @@
+import pytest
+from node import Node
+
+
+@pytest.fixture
+def node():
+    started = Node()
+    yield started
+    started.close()
