@@ -116,7 +116,7 @@ def test_the_prometheus_port_has_what_rabbitmqs_dashboard_shows(scraped):
     text = scrape(node).text
     assert [total(text, "global_publishers"), total(text, "global_consumers")] == [1, 2]
     mq.close()
-    wait_for(lambda: total(scrape(node).text, "connections_closed_total") == 1, 15)
+    wait_for(lambda: total(scrape(node).text, "channels_closed_total") == 1, 15)
 
     text = scrape(node).text
     assert [name for name in DASHBOARD if not re.search(rf"^rabbitmq_{name}\b", text, re.MULTILINE)] == []
