@@ -10,6 +10,7 @@ pub mod error;
 pub mod features;
 pub mod http;
 pub mod logging;
+pub mod login;
 pub mod node;
 pub mod policy;
 pub mod product;

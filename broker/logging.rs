@@ -80,9 +80,9 @@ impl LogFormat {
 
 /// Text that `Debug` does not show, so that it stays out of the log.
 #[derive(Clone, PartialEq)]
-pub struct Secret(pub String);
+pub struct Secret<T = String>(pub T);
 
-impl fmt::Debug for Secret {
+impl<T> fmt::Debug for Secret<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("(hidden)")
     }

@@ -1,14 +1,15 @@
 //! What one user may do in one vhost.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pattern, PatternError};
+use super::{Answers, Pattern, PatternError, Question, Scopes};
 pub use crate::error::ResourceKind;
 use crate::error::{BrokerError, Resource};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Permission {
     Configure,
     Write,
@@ -16,7 +17,9 @@ pub enum Permission {
 }
 
 impl Permission {
-    fn as_str(self) -> &'static str {
+    pub const ALL: [Self; 3] = [Self::Configure, Self::Write, Self::Read];
+
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Configure => "configure",
             Self::Write => "write",
@@ -62,57 +65,115 @@ impl TopicPermissions {
     }
 }
 
-/// A snapshot that a connection keeps until [`Access::version`](super::Access::version) moves.
+/// A snapshot that a connection keeps until [`Access::version`](super::Access::version) moves or its token expires.
 #[derive(Debug)]
 pub struct Grant {
-    permissions: Permissions,
-    /// By exchange: the write and read patterns, expanded.
-    topics: BTreeMap<String, (Pattern, Pattern)>,
+    user: String,
+    vhost: String,
+    rules: Rules,
+}
+
+#[derive(Debug)]
+enum Rules {
+    /// An internal user's. `topics` has, by exchange, the write and read patterns with their variables filled in.
+    Patterns {
+        permissions: Permissions,
+        topics: BTreeMap<String, (Pattern, Pattern)>,
+    },
+    Scopes(Scopes),
+    Answers(Arc<Answers>),
 }
 
 impl Grant {
     pub(super) fn new<'a>(permissions: Permissions, topics: impl Iterator<Item = &'a TopicPermissions>) -> Self {
         let topics = topics.map(|t| (t.exchange.clone(), (t.expand(&t.write), t.expand(&t.read)))).collect();
-        Self { permissions, topics }
+        let (user, vhost) = (permissions.user.clone(), permissions.vhost.clone());
+        Self { user, vhost, rules: Rules::Patterns { permissions, topics } }
     }
 
-    pub fn permissions(&self) -> &Permissions {
-        &self.permissions
+    pub fn by_scopes(user: &str, vhost: &str, scopes: Scopes) -> Self {
+        Self { user: user.into(), vhost: vhost.into(), rules: Rules::Scopes(scopes) }
+    }
+
+    pub fn by_answers(user: &str, vhost: &str, answers: Arc<Answers>) -> Self {
+        Self { user: user.into(), vhost: vhost.into(), rules: Rules::Answers(answers) }
+    }
+
+    pub fn user(&self) -> &String {
+        &self.user
+    }
+
+    /// Only an internal user has them.
+    pub fn permissions(&self) -> Option<&Permissions> {
+        match &self.rules {
+            Rules::Patterns { permissions, .. } => Some(permissions),
+            _ => None,
+        }
+    }
+
+    /// Whether each check is a question for an outside service.
+    pub fn asks_service(&self) -> bool {
+        matches!(self.rules, Rules::Answers(_))
+    }
+
+    /// Whether a check has refused only for want of an answer. See [`Answers`].
+    pub fn has_open_questions(&self) -> bool {
+        matches!(&self.rules, Rules::Answers(answers) if answers.has_open_questions())
     }
 
     pub fn check(&self, permission: Permission, kind: ResourceKind, name: &str) -> Result<(), BrokerError> {
         let name = if kind == ResourceKind::Exchange && name.is_empty() { "amq.default" } else { name };
-        let pattern = match permission {
-            Permission::Configure => &self.permissions.configure,
-            Permission::Write => &self.permissions.write,
-            Permission::Read => &self.permissions.read,
+        let is_allowed = match &self.rules {
+            Rules::Patterns { permissions: Permissions { configure, write, read, .. }, .. } => {
+                let pattern = match permission {
+                    Permission::Configure => configure,
+                    Permission::Write => write,
+                    Permission::Read => read,
+                };
+                allows(pattern, name.as_bytes())
+            }
+            Rules::Scopes(scopes) => scopes.allow(permission, name),
+            Rules::Answers(answers) => {
+                answers.allow(Question::Resource { vhost: self.vhost.clone(), permission, kind, name: name.into() })
+            }
         };
-        if allows(pattern, name.as_bytes()) {
+        if is_allowed {
             return Ok(());
         }
-        let Permissions { user, vhost, .. } = &self.permissions;
-        let resource = Resource::new(kind, name, vhost);
-        Err(BrokerError::NoPermission { permission: permission.as_str(), resource, user: user.clone() })
+        let resource = Resource::new(kind, name, &self.vhost);
+        Err(BrokerError::NoPermission { permission: permission.as_str(), resource, user: self.user.clone() })
     }
 
-    /// Whether [`Grant::check_topic`] can refuse anything on this exchange.
+    /// Whether [`Grant::check_topic`] can refuse anything on this exchange, if it is a topic exchange.
     pub fn restricts_topics(&self, exchange: &str) -> bool {
-        self.topics.contains_key(exchange)
+        match &self.rules {
+            Rules::Patterns { topics, .. } => topics.contains_key(exchange),
+            Rules::Scopes(scopes) => !scopes.allow_every_topic(exchange),
+            Rules::Answers(_) => true,
+        }
     }
 
-    /// For a topic exchange. One without topic permissions allows every key.
+    /// For a topic exchange. An internal user with no topic permissions on it may use every key.
     pub fn check_topic(&self, permission: Permission, exchange: &str, key: &[u8]) -> Result<(), BrokerError> {
-        match self.topics.get(exchange) {
-            Some((write, read)) if !allows(if permission == Permission::Write { write } else { read }, key) => {
-                Err(BrokerError::NoTopicPermission {
-                    permission: permission.as_str(),
-                    topic: String::from_utf8_lossy(key).into(),
-                    exchange: Resource::exchange(exchange, &self.permissions.vhost),
-                    user: self.permissions.user.clone(),
-                })
+        let is_allowed = match &self.rules {
+            Rules::Patterns { topics, .. } => topics
+                .get(exchange)
+                .is_none_or(|(write, read)| allows(if permission == Permission::Write { write } else { read }, key)),
+            Rules::Scopes(scopes) => scopes.allow_topic(permission, exchange, key),
+            Rules::Answers(answers) => {
+                let (vhost, exchange) = (self.vhost.clone(), exchange.into());
+                answers.allow(Question::Topic { vhost, permission, exchange, key: key.into() })
             }
-            _ => Ok(()),
+        };
+        if is_allowed {
+            return Ok(());
         }
+        Err(BrokerError::NoTopicPermission {
+            permission: permission.as_str(),
+            topic: String::from_utf8_lossy(key).into(),
+            exchange: Resource::exchange(exchange, &self.vhost),
+            user: self.user.clone(),
+        })
     }
 }
 

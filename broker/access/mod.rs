@@ -1,8 +1,10 @@
 //! Users, and what each may do. This is the copy in memory; `admin` stores every change that it makes here.
 
+mod answers;
 mod grant;
 mod password;
 mod pattern;
+mod scopes;
 #[cfg(test)]
 mod tests;
 
@@ -13,9 +15,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
+pub use answers::{Answers, MOST_TRIES, Question};
 pub use grant::{Grant, Permission, Permissions, ResourceKind, TopicPermissions};
 pub use password::{HashAlgorithm, PasswordHash, PasswordRule};
 pub use pattern::{Pattern, PatternError};
+pub use scopes::{Scopes, Wildcard};
 
 /// The tag of those who may use the control plane over TCP.
 pub const ADMINISTRATOR: &str = "administrator";
@@ -50,7 +54,10 @@ pub enum LoginRefused {
     NoSuchUser(String),
     #[error("wrong password for user '{0}'")]
     WrongPassword(String),
-    #[error("user '{0}' can only connect via localhost")]
+    #[error(
+        "user '{0}' can only connect via localhost; add another user with `ctl add_user` and `ctl set_permissions`, \
+         or start a new container with RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS"
+    )]
     LoopbackOnly(String),
 }
 
@@ -70,8 +77,8 @@ impl Account {
 
     fn change_topics(&mut self, vhost: &str, change: impl FnOnce(&mut BTreeMap<String, TopicPermissions>)) {
         change(self.topics.entry(vhost.into()).or_default());
-        if let Some(old) = self.grants.get(vhost) {
-            self.grant(old.permissions().clone());
+        if let Some(old) = self.grants.get(vhost).and_then(|grant| grant.permissions()) {
+            self.grant(old.clone());
         }
     }
 }
@@ -89,18 +96,25 @@ impl Access {
         Self { loopback_users, ..Self::default() }
     }
 
-    pub fn authenticate(&self, name: &str, password: &[u8], from_loopback: bool) -> Result<Arc<User>, LoginRefused> {
+    pub fn authenticate(&self, name: &str, password: &[u8]) -> Result<Arc<User>, LoginRefused> {
         let user = self.user(name);
         // Hashed even for nobody, so that the time taken does not tell who exists.
         let matches = user.as_ref().map_or(&PasswordHash::default(), |user| &user.password).matches(password);
         match user {
             None => Err(LoginRefused::NoSuchUser(name.into())),
             Some(_) if !matches => Err(LoginRefused::WrongPassword(name.into())),
-            Some(_) if !from_loopback && self.loopback_users.contains(name) => {
-                Err(LoginRefused::LoopbackOnly(name.into()))
-            }
             Some(user) => Ok(user),
         }
+    }
+
+    pub fn known_user(&self, name: &str) -> Result<Arc<User>, LoginRefused> {
+        self.user(name).ok_or_else(|| LoginRefused::NoSuchUser(name.into()))
+    }
+
+    /// It goes by the name alone, whichever back end knows the user.
+    pub fn check_origin(&self, name: &str, from_loopback: bool) -> Result<(), LoginRefused> {
+        let is_allowed = from_loopback || !self.loopback_users.contains(name);
+        if is_allowed { Ok(()) } else { Err(LoginRefused::LoopbackOnly(name.into())) }
     }
 
     /// `None` if the user may not enter the vhost.
@@ -133,7 +147,7 @@ impl Access {
     /// Those that `wanted(user, vhost)` picks, sorted by user and vhost.
     pub fn permissions(&self, wanted: impl Fn(&str, &str) -> bool) -> Vec<Permissions> {
         let accounts = self.accounts.read();
-        let all = accounts.values().flat_map(|account| account.grants.values()).map(|grant| grant.permissions());
+        let all = accounts.values().flat_map(|account| account.grants.values()).filter_map(|grant| grant.permissions());
         all.filter(|one| wanted(&one.user, &one.vhost)).cloned().collect()
     }
 

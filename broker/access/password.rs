@@ -84,6 +84,10 @@ impl PasswordHash {
         BASE64_STANDARD.encode(&self.salted)
     }
 
+    pub fn is_set(&self) -> bool {
+        !self.salted.is_empty()
+    }
+
     pub fn algorithm(&self) -> HashAlgorithm {
         self.algorithm
     }

@@ -14,7 +14,9 @@ fn access(user: &str, configure: &str, write: &str, read: &str) -> Access {
 #[test]
 fn a_login_needs_the_user_the_password_and_for_guest_loopback() {
     let access = access("guest", "", "", "");
-    let refusal = |user, password: &[u8], from_loopback| access.authenticate(user, password, from_loopback).err();
+    let refusal = |user, password: &[u8], from_loopback| {
+        access.authenticate(user, password).and(access.check_origin(user, from_loopback)).err()
+    };
     assert_eq!(refusal("guest", b"secret", true), None);
     assert_eq!(refusal("guest", b"secret", false), Some(LoginRefused::LoopbackOnly("guest".into())));
     assert_eq!(refusal("guest", b"other", true), Some(LoginRefused::WrongPassword("guest".into())));

@@ -3,8 +3,7 @@
 use bytes::Bytes;
 
 use super::error::{invalid, stopping};
-use super::{Admin, Entered, Result};
-use crate::access::{Grant, IMPERSONATOR};
+use super::{Admin, Caller, Entered, Result};
 use crate::clock::{Clock, Micros};
 use crate::error::check_short_string;
 use crate::queue::DELIVERY_COUNT_HEADER;
@@ -111,8 +110,7 @@ impl Admin {
             }
             // Entered again, since the wait may have outlasted the vhost or the permission.
             let Entered { vhost, grant } = self.enter(vhost)?;
-            let is_impersonator = |grant: &Grant| self.node.access.has_tag(&grant.permissions().user, IMPERSONATOR);
-            let may_impersonate = grant.as_deref().is_some_and(is_impersonator);
+            let may_impersonate = matches!(&self.caller, Caller::User(user) if user.may_impersonate(&self.node.access));
             let (mut publisher, now) = (Publisher::new(vhost, grant, may_impersonate), self.node.clock().now());
             let mut routed = 0;
             while publisher.weight() < BATCH_BYTES

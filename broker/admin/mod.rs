@@ -57,6 +57,7 @@ pub use self::topology::with_queue_type;
 pub use self::users::Password;
 pub use self::wiring::{Wire, WireKind};
 use crate::access::Grant;
+use crate::login::Identity;
 use crate::node::Node;
 use crate::store::{Definition, Edits, OpenError, Position};
 use crate::vhost::{Actor, VHost};
@@ -90,7 +91,7 @@ pub enum Caller {
     /// Acts like the owner, and is named in the log.
     Administrator(Arc<str>),
     /// Acts on queues, exchanges and messages only within this user's permissions.
-    User(Arc<str>),
+    User(Identity),
 }
 
 /// A vhost as one caller may use it.
@@ -144,8 +145,9 @@ impl Admin {
 
     fn enter(&self, name: &str) -> Result<Entered> {
         let vhost = self.vhost(name)?;
-        let Caller::User(user) = &self.caller else { return Ok(Entered { vhost, grant: None }) };
-        match self.node.access.grant(user, name) {
+        let Caller::User(identity) = &self.caller else { return Ok(Entered { vhost, grant: None }) };
+        let user = &identity.user.name;
+        match identity.grant(&self.node.access, name) {
             None => Err(ErrorKind::Forbidden.error(format!("access to vhost '{name}' refused for user '{user}'"))),
             grant => Ok(Entered { vhost, grant }),
         }
@@ -154,7 +156,8 @@ impl Admin {
     fn log(&self, change: impl Display) {
         match &self.caller {
             Caller::Owner => tracing::info!("{change}"),
-            Caller::Administrator(user) | Caller::User(user) => tracing::info!(by = %user, "{change}"),
+            Caller::Administrator(user) => tracing::info!(by = %user, "{change}"),
+            Caller::User(identity) => tracing::info!(by = %identity.user.name, "{change}"),
         }
     }
 

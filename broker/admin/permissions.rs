@@ -4,7 +4,8 @@ use super::access_changes::AccessChange;
 use super::clients::{ClientFilter, close};
 use super::definitions::{PermissionsDefinition, TopicPermissionsDefinition};
 use super::{Admin, Result};
-use crate::access::{Pattern, Permissions, TopicPermissions};
+use crate::access::{Grant, Pattern, Permissions, TopicPermissions};
+use crate::login::Identity;
 
 impl PermissionsDefinition {
     pub(super) fn checked(&self) -> Result<Permissions> {
@@ -32,8 +33,8 @@ impl Admin {
     }
 
     /// Whether the user has any permissions in the vhost.
-    pub fn may_enter(&self, user: &str, vhost: &str) -> bool {
-        self.node.access.grant(user, vhost).is_some()
+    pub fn may_enter(&self, user: &Identity, vhost: &str) -> bool {
+        user.grant(&self.node.access, vhost).is_some()
     }
 
     fn picking(&self, user: Option<&str>, vhost: Option<&str>) -> Result<impl Fn(&str, &str) -> bool> {
@@ -74,7 +75,9 @@ impl Admin {
     pub async fn clear_permissions(&self, user: &str, vhost: &str) -> Result<bool> {
         let clear = || {
             let grant = self.node.access.grant(user, vhost);
-            self.store_access(grant.as_ref().map(|grant| AccessChange::DeletePermissions(grant.permissions().clone())));
+            self.store_access(
+                grant.as_deref().and_then(Grant::permissions).cloned().map(AccessChange::DeletePermissions),
+            );
             self.log(format_args!("user '{user}' has no permissions in vhost '{vhost}' now"));
             let theirs = ClientFilter { id: None, vhost: Some(vhost), user: Some(user) };
             close(&self.clients(theirs), &format!("access to vhost '{vhost}' is revoked for user '{user}'"));

@@ -1,15 +1,13 @@
 //! Users: their passwords, tags and limits.
 
-use std::net::IpAddr;
 use std::sync::Arc;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::access_changes::AccessChange;
 use super::clients::{ClientFilter, close};
 use super::error::{check_name, invalid};
 use super::{Admin, ErrorKind, Limits, Result};
 use crate::access::{PasswordHash, User, UserLimits};
+use crate::login::{Credentials, Identity, Logins};
 
 #[derive(Clone, Copy)]
 pub enum Password<'a> {
@@ -49,21 +47,18 @@ impl Admin {
     /// Checks a password, wherever the user may log in from.
     pub fn authenticate(&self, name: &str, password: &str) -> Result<Arc<User>> {
         let refusal = |_| ErrorKind::WrongPassword.error(format!("failed to authenticate user '{name}'"));
-        self.node.access.authenticate(name, password.as_bytes(), true).map_err(refusal)
+        self.node.access.authenticate(name, password.as_bytes()).map_err(refusal)
     }
 
-    /// The user whom an HTTP `Authorization: Basic` header proves `peer` to be. Only the log says why not.
-    pub fn log_in(&self, authorization: &[u8], peer: IpAddr) -> Option<Arc<User>> {
-        let (scheme, encoded) = str::from_utf8(authorization).ok()?.split_once(' ')?;
-        let decoded = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-        let (name, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
-        self.log_in_as(name, password, peer)
-    }
-
-    /// As [`Admin::log_in`], from a form.
-    pub fn log_in_as(&self, name: &str, password: &str, peer: IpAddr) -> Option<Arc<User>> {
-        let outcome = self.node.access.authenticate(name, password.as_bytes(), peer.is_loopback());
+    /// Only the log says why a login is refused.
+    pub async fn log_in(&self, credentials: &Credentials) -> Option<Identity> {
+        let outcome = self.node.logins.log_in(&self.node.access, credentials).await;
+        let peer = credentials.peer;
         outcome.inspect_err(|refusal| tracing::warn!("refused an operator's login from {peer}: {refusal}")).ok()
+    }
+
+    pub fn logins(&self) -> &Logins {
+        &self.node.logins
     }
 
     pub fn hash(&self, password: Password) -> Result<PasswordHash> {

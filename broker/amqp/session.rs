@@ -82,6 +82,8 @@ pub struct Session {
     /// There are direct replies to take from the mailbox.
     pub replies_wait: bool,
     pub consumers_made: u64,
+    /// The name made up for a queue, kept while the HTTP back end is asked about it.
+    pub proposed_name: Option<String>,
     pub exclusive_queues: HashMap<QueueId, Arc<Queue>>,
     pub load: Load,
     pub held: Held,
@@ -110,6 +112,7 @@ impl Session {
             ready_consumers: VecDeque::new(),
             replies_wait: false,
             consumers_made: 0,
+            proposed_name: None,
             exclusive_queues: HashMap::default(),
             load: Load::default(),
             next_timeout: NEVER,

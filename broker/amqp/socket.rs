@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
+use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::server::TlsStream;
 
 use super::Connection;
@@ -26,6 +27,11 @@ const TURN_ROUNDS: usize = 8;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send {
     fn tcp(&self) -> &TcpStream;
+
+    /// The client's certificate. There is one only if TLS has verified it.
+    fn peer_certificate(&self) -> Option<&CertificateDer<'static>> {
+        None
+    }
 }
 
 impl Transport for TcpStream {
@@ -38,11 +44,16 @@ impl Transport for TlsStream<TcpStream> {
     fn tcp(&self) -> &TcpStream {
         self.get_ref().0
     }
+
+    fn peer_certificate(&self) -> Option<&CertificateDer<'static>> {
+        self.get_ref().1.peer_certificates()?.first()
+    }
 }
 
 /// Serves one client until its connection ends.
 pub async fn serve<T: Transport>(node: Arc<Node>, stream: T, ends: Ends) {
-    let connection = Connection::new(node.clone(), ends, node.clock().now());
+    let mut connection = Connection::new(node.clone(), ends, node.clock().now());
+    connection.certify(stream.peer_certificate().and_then(|der| node.config.logins.certificate_name.read(der)));
     let timer = pin!(tokio::time::sleep(Duration::ZERO));
     let mut task = Task { node: &node, connection, stream, timer, timer_set_for: NEVER };
     while poll_fn(|context| task.turn(context)).await {

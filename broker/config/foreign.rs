@@ -7,16 +7,13 @@ const LOCAL_DEFINITIONS: &[&str] = &["local", "local_filesystem", "rabbit_defini
 
 /// Security keys, with the values that ask for nothing more than Leveret does, and what it lacks otherwise.
 const GUARDS: &[(&str, &[&str], &str)] = &[
-    ("auth_backends.*", &["internal", "rabbit_auth_backend_internal"], "only the internal user database is built"),
-    ("http_dispatch.*", &["internal", "rabbit_auth_backend_internal"], "only the internal user database is built"),
-    ("auth_mechanisms.*", &["PLAIN", "AMQPLAIN"], "only PLAIN and AMQPLAIN are built"),
     ("definitions.import_backend", LOCAL_DEFINITIONS, "definitions load from a local file or folder only"),
-    ("proxy_protocol", &["false"], "the proxy protocol is not built, so a proxied client could pass as local"),
     ("trust_store.*", &[], "the trust store is not built; use ssl_options.cacertfile"),
     ("ssl_options.crl_check", &["false"], "revocation lists are not checked"),
     ("management.ssl.crl_check", &["false"], "revocation lists are not checked"),
-    ("management.oauth_enabled", &["false"], "OAuth 2 is not built"),
-    ("management.disable_basic_auth", &["false"], "the HTTP API has no other way to log in"),
+    ("auth_http.ssl_options.crl_check", &["false"], "revocation lists are not checked"),
+    ("auth_oauth2.*.https.crl_check", &["false"], "revocation lists are not checked"),
+    ("auth_oauth2.https.crl_check", &["false"], "revocation lists are not checked"),
     ("management.restrictions.operator_policy_changes.disabled", &["false"], "this restriction is not built"),
 ];
 
@@ -33,18 +30,18 @@ const ALREADY_SO: &[(&str, &str)] = &[
 /// The other keys of RabbitMQ 3.13 and 4.2 and their bundled plugins. TLS keys are named one by one,
 /// so that a misspelt `ssl_options.verify` is an error.
 const WITHOUT_EFFECT: &str = "
-    amqp1_0.* anonymous_login_* auth_cache.* auth_http.* auth_ldap.* auth_oauth2.* aws.* background_gc_*
+    amqp1_0.* anonymous_login_* auth_ldap.* aws.* background_gc_*
     channel_max_per_node classic_queue.* cluster_exchange_limit cluster_formation.* cluster_keepalive_interval
     cluster_partition_handling* cluster_queue_limit cluster_tags.* collect_statistics* credentials_obfuscation.*
     default_worker_pool_size definitions.hashing.*
     definitions.https.* definitions.skip_if_unchanged definitions.tls.* delegate_count deprecated_features.*
-    distribution.* erlang.* event_exchange.* exchange_types.* federation.* hipe_compile initial_frame_max
+    distribution.* erlang.* event_exchange.* exchange_types.* federation.* hipe_compile
     link_max_per_session log.* management_agent.* memory_monitor_interval message_interceptors.*
     message_store_shutdown_timeout metadata_store.* mirroring_sync_* mnesia_table_loading_* motd_file mqtt.*
     net_ticktime node_tags.* num_acceptors.* prevent_startup_if_node_was_reset product.*
     queue_index_embed_msgs_below queue_leader_locator queue_master_locator queue_types.* quorum_queue.* raft.*
     reverse_dns_lookups runtime_parameters.* session_max_per_connection shovel.* socket_writer.*
-    ssl_allow_poodle_attack ssl_cert_login_* ssl_handshake_timeout stomp.* stream.* sysmon_handler.*
+    ssl_allow_poodle_attack ssl_handshake_timeout stomp.* stream.* sysmon_handler.*
     tcp_listen_options* tracing.* vhost_max vhost_restart_strategy vm_memory_calculation_strategy web_mqtt.*
     web_stomp.*
 
@@ -66,6 +63,14 @@ const WITHOUT_EFFECT: &str = "
     prometheus.*.max_keepalive prometheus.ssl.backlog prometheus.ssl.client_renegotiation prometheus.ssl.depth
     prometheus.ssl.honor_* prometheus.ssl.reuse_sessions prometheus.ssl.secure_renegotiate
 
+    auth_cache.cache_module auth_cache.redis.* auth_http.authorization_failure_disclosure auth_http.ssl_options
+    auth_http.ssl_options.cacerts.* auth_http.ssl_options.cert auth_http.ssl_options.client_renegotiation
+    auth_http.ssl_options.depth auth_http.ssl_options.dh* auth_http.ssl_options.fail_if_no_peer_cert
+    auth_http.ssl_options.honor_* auth_http.ssl_options.hostname_verification auth_http.ssl_options.key.*
+    auth_http.ssl_options.log_alert auth_http.ssl_options.psk_identity auth_http.ssl_options.reuse_sessions
+    auth_http.ssl_options.secure_renegotiate auth_http.ssl_options.sni auth_http.ssl_options.versions.*
+    auth_oauth2.*_endpoint auth_oauth2.*.depth auth_oauth2.*.fail_if_no_peer_cert auth_oauth2.*.hostname_verification
+
     ssl_options.bypass_pem_cache ssl_options.client_renegotiation ssl_options.crl_sources.* ssl_options.depth
     ssl_options.dh ssl_options.dhfile ssl_options.honor_* ssl_options.log_* ssl_options.psk_identity
     ssl_options.reuse_sessions ssl_options.secure_renegotiate ssl_options.cacerts.* ssl_options.cert ssl_options.key.*
@@ -74,8 +79,8 @@ const WITHOUT_EFFECT: &str = "
 /// `None` if RabbitMQ does not know `key` either. Otherwise a refusal, or a warning if one is due.
 pub fn judge(key: &str, value: &str) -> Option<Result<Option<String>, String>> {
     let fits = |pattern: &str| wildcard::fits(pattern, key);
-    if key.starts_with("auth_mechanisms.") && value == "ANONYMOUS" {
-        return Some(Ok(Some("anonymous logins are not offered".into())));
+    if (key, value) == ("management.oauth_enabled", "true") {
+        return Some(Ok(Some("the console has no single sign-on; paste a token as the password".into())));
     }
     if let Some((_, harmless, lack)) = GUARDS.iter().find(|(pattern, ..)| fits(pattern)) {
         let refusal = format!("this security setting cannot be honoured: {lack}");

@@ -7,8 +7,10 @@ mod files;
 mod foreign;
 mod image;
 mod keys;
+mod login_reader;
 mod overlaps;
 mod reader;
+mod show;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -28,9 +30,11 @@ use self::values::loopback;
 pub use self::vhost_defaults::VhostDefaults;
 use crate::access::{HashAlgorithm, PasswordRule, Pattern};
 use crate::logging::{LogFormat, LogLevel, Secret};
+use crate::login::settings::LoginSettings;
 use crate::queue::spec::QueueType;
 use crate::tls::TlsSettings;
 
+const INITIAL_FRAME_MAX: u32 = 16 << 10;
 const AMQP_PORT: u16 = 5672;
 const HTTP_PORT: u16 = 15672;
 const HTTPS_PORT: u16 = 15671;
@@ -53,6 +57,8 @@ pub struct Config {
     /// Seconds; 0 proposes none.
     pub heartbeat: u16,
     pub frame_max: u32,
+    /// The largest frame before tuning. Tokens sent as passwords can be long.
+    pub initial_frame_max: u32,
     pub channel_max: u16,
     pub max_message_size: u64,
     pub handshake_timeout: Duration,
@@ -71,6 +77,7 @@ pub struct Config {
     pub loopback_users: BTreeSet<String>,
     pub password_hashing: HashAlgorithm,
     pub password_rule: PasswordRule,
+    pub logins: LoginSettings,
     pub vhost_defaults: VhostDefaults,
 
     pub log_level: LogLevel,
@@ -94,6 +101,8 @@ pub struct Listeners {
     pub default_ip: IpAddr,
     pub backlog: u32,
     pub keepalive: bool,
+    /// AMQP connections come through a load balancer that says whose they are.
+    pub proxy_protocol: bool,
 }
 
 /// What is served on the ports that are for Prometheus alone.
@@ -167,6 +176,7 @@ impl Default for Config {
                 default_ip: Ipv4Addr::LOCALHOST.into(),
                 backlog: 4096,
                 keepalive: false,
+                proxy_protocol: false,
             },
             tls: TlsSettings::default(),
             https_tls: TlsSettings::default(),
@@ -174,6 +184,7 @@ impl Default for Config {
             prometheus: PrometheusSettings { path: "/metrics".into(), ..PrometheusSettings::default() },
             heartbeat: 60,
             frame_max: 131_072,
+            initial_frame_max: INITIAL_FRAME_MAX,
             channel_max: 2047,
             max_message_size: 128 << 20,
             handshake_timeout: Duration::from_secs(10),
@@ -198,6 +209,7 @@ impl Default for Config {
             loopback_users: BTreeSet::from(["guest".into()]),
             password_hashing: HashAlgorithm::Sha256,
             password_rule: PasswordRule::default(),
+            logins: LoginSettings::default(),
             vhost_defaults: VhostDefaults::default(),
             log_level: LogLevel::Info,
             log_format: LogFormat::Text,

@@ -112,6 +112,8 @@ fn errors_name_file_line_and_key() {
         ("a.conf", "hearbeat = 1", "a.conf:1: hearbeat: no such setting; did you mean heartbeat?"),
         ("a.conf", "ssl_options.verfy = verify_peer", "a.conf:1: ssl_options.verfy: no such setting"),
         ("a.conf", "auth_backends.1 = ldap", "a.conf:1: auth_backends.1: this security setting cannot"),
+        ("a.conf", "auth_oauth2.jwks_uri = http://a/b", "a.conf:1: auth_oauth2.jwks_uri: it must be an https URL"),
+        ("a.conf", "auth_oauth2.verify_audience = true", "a.conf:1: auth_oauth2.verify_audience: no such setting"),
         ("a.conf", "control.tcp = 0.0.0.0:1", "a.conf:1: control.tcp: passwords would cross"),
         ("a.conf", "default_pass = 'secret", "a.conf:1: default_pass: the quote is not closed"),
         ("a.conf", "default_pass = $(LEVERET_UNSET)", "a.conf:1: default_pass: the environment variable"),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
 use axum::routing::{MethodRouter, get};
 
 use super::error::{Refusal, Reply, Result};
@@ -14,12 +14,14 @@ use super::tag::Tag;
 use super::{Site, guard};
 use crate::access::User;
 use crate::admin::{self, Admin, Caller, ClientFilter, Scope};
+use crate::login::Identity;
 use crate::node::clients::Ends;
 
 #[derive(Clone)]
 pub struct Call {
     pub site: Arc<Site>,
     pub user: Arc<User>,
+    pub identity: Identity,
     /// Acts within the user's permissions, as their AMQP connection would.
     pub admin: Admin,
     pub names: Names,
@@ -54,18 +56,16 @@ impl FromRequestParts<Arc<Site>> for Call {
 
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self> {
         let ends = *parts.extensions.get::<Ends>().expect("the listener adds it");
-        let user = site
-            .sessions
-            .user(&site.admin, &parts.headers, ends)
-            .or_else(|| site.admin.log_in(parts.headers.get(header::AUTHORIZATION)?.as_bytes(), ends.peer.ip()));
-        let user = user.ok_or_else(|| Refusal::not_logged_in("log in with a valid user name and password"))?;
+        let identity = site.identify(parts).await;
+        let identity = identity.ok_or_else(|| Refusal::not_logged_in("log in with a valid user name and password"))?;
+        let user = identity.user.clone();
         site.admit(&user, &parts.headers, ends)?;
         parts.extensions.get::<Tag>().map(|tag| check_tag(*tag, &user, ends)).transpose()?;
 
         let Path(names) = Path::from_request_parts(parts, site).await.map_err(Refusal::bad_request)?;
         let query = Query::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        let admin = site.admin.acting_as(Caller::User(user.name.as_str().into()));
-        Ok(Self { site: site.clone(), user, admin, names, query })
+        let admin = site.admin.acting_as(Caller::User(identity.clone()));
+        Ok(Self { site: site.clone(), user, identity, admin, names, query })
     }
 }
 
@@ -83,7 +83,7 @@ impl Call {
     }
 
     fn sees(&self, vhost: &str) -> bool {
-        self.has(Tag::Monitoring) || self.admin.may_enter(&self.user.name, vhost)
+        self.has(Tag::Monitoring) || self.admin.may_enter(&self.identity, vhost)
     }
 
     /// The vhost that is named, if it exists and the user may see it.

@@ -8,6 +8,7 @@ mod console;
 mod error;
 mod guard;
 mod history;
+mod identify;
 mod listing;
 mod metrics;
 mod path;
@@ -120,6 +121,7 @@ fn routes(site: Arc<Site>) -> Router {
 
 fn guarded(routes: Routes, site: Arc<Site>) -> Router {
     routes
+        .layer(middleware::from_fn_with_state(site.clone(), identify::retry_with_answers))
         .layer(middleware::from_fn(guard::protect))
         .layer(middleware::map_response_with_state(site.clone(), hold))
         .with_state(site)

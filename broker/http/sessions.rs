@@ -10,16 +10,21 @@ use subtle::ConstantTimeEq;
 
 use crate::access::User;
 use crate::admin::Admin;
+use crate::login::{Credentials, Identity};
 use crate::node::clients::Ends;
 
 const LIFETIME: Duration = Duration::from_secs(8 * 60 * 60);
 /// A user's next login ends the oldest.
 const MOST_PER_USER: usize = 32;
+/// An outside back end can know any number of users.
+const MOST_IN_ALL: usize = 4096;
 
 struct Session {
     token: String,
     /// As they were at the login.
     user: Arc<User>,
+    /// For anyone but an internal user, so that their back end can be asked again.
+    credentials: Option<Credentials>,
     began: Instant,
 }
 
@@ -35,7 +40,8 @@ pub struct Sessions(Mutex<Vec<Session>>);
 
 impl Sessions {
     /// Returns the `Set-Cookie` value, for the pages under `path`.
-    pub fn begin(&self, user: Arc<User>, ends: Ends, path: &str) -> String {
+    pub fn begin(&self, identity: Identity, credentials: Credentials, ends: Ends, path: &str) -> String {
+        let (credentials, user) = ((!identity.is_stored_user()).then_some(credentials), identity.user);
         let mut random = [0; 32];
         getrandom::fill(&mut random).expect("the kernel has random bytes");
         let token = BASE64_URL_SAFE_NO_PAD.encode(random);
@@ -44,9 +50,11 @@ impl Sessions {
         let own: Vec<_> = (0..sessions.len()).filter(|&index| sessions[index].user.name == user.name).collect();
         if own.len() >= MOST_PER_USER {
             sessions.remove(own[0]);
+        } else if sessions.len() >= MOST_IN_ALL {
+            sessions.remove(0);
         }
         let cookie = set_cookie(ends, path, &token, LIFETIME);
-        sessions.push(Session { token, user, began: Instant::now() });
+        sessions.push(Session { token, user, credentials, began: Instant::now() });
         cookie
     }
 
@@ -58,12 +66,18 @@ impl Sessions {
         set_cookie(ends, path, "", Duration::ZERO)
     }
 
-    /// The user as they are now. A new password ends their sessions.
-    pub fn user(&self, admin: &Admin, headers: &HeaderMap, ends: Ends) -> Option<Arc<User>> {
-        let (token, sessions) = (token(headers, ends)?, self.0.lock());
-        let session = sessions.iter().find(|session| session.is(token) && session.began.elapsed() < LIFETIME)?;
-        let user = admin.user(&session.user.name).ok()?;
-        (user.password.to_base64() == session.user.password.to_base64()).then_some(user)
+    /// The user as they are now. A new password ends their sessions, and so does a token's expiry.
+    pub async fn identity(&self, admin: &Admin, headers: &HeaderMap, ends: Ends) -> Option<Identity> {
+        let (then, credentials) = {
+            let (token, sessions) = (token(headers, ends)?, self.0.lock());
+            let session = sessions.iter().find(|session| session.is(token) && session.began.elapsed() < LIFETIME)?;
+            (session.user.clone(), session.credentials.clone())
+        };
+        if let Some(credentials) = credentials {
+            return admin.log_in(&Credentials { peer: ends.peer.ip(), ..credentials }).await;
+        }
+        let user = admin.user(&then.name).ok()?;
+        (user.password.to_base64() == then.password.to_base64()).then(|| Identity::internal(user))
     }
 }
 

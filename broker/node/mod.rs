@@ -19,6 +19,7 @@ pub use self::upkeep::Upkeep;
 use crate::access::Access;
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::login::Logins;
 use crate::resources::Resources;
 use crate::store::disk::Folder;
 use crate::store::{OpenError, Sizes};
@@ -31,6 +32,7 @@ pub struct Node {
     /// The configuration's, until an operator sets another.
     pub cluster_name: Mutex<String>,
     pub access: Access,
+    pub logins: Logins,
     pub clients: Clients,
     pub resources: Resources,
     pub started: Instant,
@@ -59,6 +61,7 @@ impl Node {
     pub fn around(engine: Engine, config: Config) -> Result<Arc<Self>, OpenError> {
         Ok(Arc::new(Self {
             access: Access::new(config.loopback_users.clone()),
+            logins: Logins::new(&config.logins).map_err(std::io::Error::other)?,
             cluster_name: config.cluster_name.clone().into(),
             clients: Clients::default(),
             resources: Resources::new(&config, engine.services().clone())?,

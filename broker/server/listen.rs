@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixSocket, Un
 use tokio::sync::Semaphore;
 use tracing::{debug, warn};
 
+use super::proxy;
 use crate::amqp::Transport;
 use crate::node::clients::Ends;
 use crate::tls::Acceptor;
@@ -48,6 +49,8 @@ pub struct Port {
 #[derive(Clone)]
 pub struct Admission {
     pub tls: Option<Arc<Acceptor>>,
+    /// A load balancer sends the proxy protocol's header first.
+    pub is_proxied: bool,
     pub handshake_timeout: Duration,
     /// One permit for each descriptor that these connections may take.
     pub slots: Arc<Semaphore>,
@@ -97,7 +100,7 @@ pub async fn accept_tcp(listener: TcpListener, admission: Admission, protocol: i
             match admission.admit(stream, peer, protocol).await {
                 // A health check that connects and hangs up.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => debug!("{peer} left before its handshake"),
-                Err(error) => warn!("refused a connection from {peer}: TLS handshake failed: {error}"),
+                Err(error) => warn!("refused a connection from {peer}: {error}"),
                 Ok(()) => {}
             }
             drop(slot);
@@ -106,16 +109,21 @@ pub async fn accept_tcp(listener: TcpListener, admission: Admission, protocol: i
 }
 
 impl Admission {
-    async fn admit(self, stream: TcpStream, peer: SocketAddr, protocol: impl Protocol) -> io::Result<()> {
-        // An IPv4 client of an IPv6 listener has a mapped address, which would not count as loopback.
-        let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-        let ends = Ends { peer: canonical(peer), local: canonical(stream.local_addr()?), tls: self.tls.is_some() };
+    async fn admit(self, mut stream: TcpStream, peer: SocketAddr, protocol: impl Protocol) -> io::Result<()> {
+        let mut ends = Ends::new(peer, stream.local_addr()?, self.tls.is_some());
+        if self.is_proxied {
+            let header = Box::pin(tokio::time::timeout(self.handshake_timeout, proxy::client_ends(&mut stream, ends)));
+            ends = header.await.map_err(|_| io::Error::other("no header of the proxy protocol came in time"))??;
+        }
         match self.tls {
             None => protocol.serve(stream, ends).await,
             // Boxed, so that plain connections do not carry room for the state of TLS.
             Some(tls) => {
                 Box::pin(async {
-                    let stream = tokio::time::timeout(self.handshake_timeout, tls.accept(stream)).await??;
+                    let accepted = tokio::time::timeout(self.handshake_timeout, tls.accept(stream)).await;
+                    let stream = accepted
+                        .unwrap_or_else(|late| Err(late.into()))
+                        .map_err(|error| io::Error::new(error.kind(), format!("TLS handshake failed: {error}")))?;
                     protocol.serve(stream, ends).await;
                     io::Result::Ok(())
                 })

@@ -3,6 +3,7 @@
 mod certificates;
 mod descriptors;
 mod listen;
+mod proxy;
 mod systemd;
 mod web;
 
@@ -25,6 +26,7 @@ use crate::admin::definitions::{self, Definitions};
 use crate::admin::{Admin, AdminError, Listener, Phase, Place, Setup};
 use crate::config::Config;
 use crate::control::{endpoint, services};
+use crate::login::{Logins, SetupError};
 use crate::node::clients::Ends;
 use crate::node::{Background, Node};
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION};
@@ -42,6 +44,8 @@ pub enum Error {
     Listen(#[from] ListenError),
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error(transparent)]
+    Logins(#[from] SetupError),
     #[error(transparent)]
     Admin(#[from] AdminError),
     #[error("{}: {cause}", file.display())]
@@ -116,6 +120,8 @@ impl Server {
                 ports.push(Wanted { speaks, protocol, how, address, tls });
             }
         }
+        // The node sets these up again. Doing so here reports a fault before anything has changed.
+        Logins::new(&config.logins)?;
         let definitions =
             config.load_definitions.as_deref().map(definitions::read_files).transpose()?.unwrap_or_default();
         Ok(Self { runtime, hangups, config, config_file, ports, definitions })
@@ -212,7 +218,8 @@ fn listen(
     }
     for (port, Wanted { speaks, tls, .. }) in ports {
         let listener = port.open(node.config.listeners.backlog)?;
-        let admission = |slots| Admission { tls, handshake_timeout, slots: Arc::clone(slots) };
+        let is_proxied = node.config.listeners.proxy_protocol && matches!(speaks, Speaks::Amqp);
+        let admission = |slots| Admission { tls, is_proxied, handshake_timeout, slots: Arc::clone(slots) };
         match speaks {
             Speaks::Control => listeners.spawn(accept_tcp(listener, admission(&slots.control), control.clone())),
             Speaks::Http => listeners.spawn(accept_tcp(listener, admission(&slots.http), http.clone())),

@@ -18,7 +18,7 @@ impl Certificate {
         Ok(Self { parsed: CertificateInner::from_der(&der)?, der })
     }
 
-    fn fields(&self) -> &TbsCertificateInner<Raw> {
+    pub fn fields(&self) -> &TbsCertificateInner<Raw> {
         self.parsed.tbs_certificate()
     }
 

@@ -2,6 +2,8 @@
 
 mod acceptor;
 mod certificate;
+mod client;
+mod names;
 mod pem;
 
 use std::collections::BTreeSet;
@@ -17,6 +19,9 @@ use tokio_rustls::rustls::{self, CipherSuite, RootCertStore, ServerConfig, Suppo
 
 pub use self::acceptor::Acceptor;
 use self::certificate::Certificate;
+pub use self::client::ClientTlsSettings;
+pub use self::names::{AlternativeKind, CertificateName, NameSource};
+pub use self::pem::{PublicKey, public_key};
 use crate::logging::Secret;
 
 static VERSIONS: [(&str, &SupportedProtocolVersion); 2] = [("tlsv1.3", &version::TLS13), ("tlsv1.2", &version::TLS12)];

@@ -5,7 +5,10 @@ use std::path::Path;
 
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::{rfc5912, rfc8410};
+use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
 use super::TlsError;
 use super::certificate::Certificate;
@@ -34,6 +37,33 @@ pub fn private_key(file: &Path, password: Option<&Secret>) -> Result<PrivateKeyD
         let key = EncryptedPrivateKeyInfoRef::try_from(encrypted.as_bytes())?.decrypt(&password.0);
         let key = key.map_err(|_| "the password is wrong, or the key is not encrypted with AES")?;
         Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
+    })
+}
+
+/// Each is in the form that `ring` takes.
+pub enum PublicKey {
+    Rsa(Vec<u8>),
+    Ecdsa(Vec<u8>),
+    Ed25519(Vec<u8>),
+}
+
+/// From a file that has either a public key or a certificate.
+pub fn public_key(file: &Path) -> Result<PublicKey, TlsError> {
+    read(file, "a public key or a certificate", |text| {
+        let info = if text.contains("BEGIN RSA PUBLIC KEY") {
+            return Ok(PublicKey::Rsa(pkcs8::Document::from_pem(text.trim())?.1.into_vec()));
+        } else if let Ok(der) = CertificateDer::from_pem_slice(text.as_bytes()) {
+            Certificate::parse(der)?.fields().subject_public_key_info().clone()
+        } else {
+            SubjectPublicKeyInfoOwned::from_der(&SubjectPublicKeyInfoDer::from_pem_slice(text.as_bytes())?)?
+        };
+        let bytes = info.subject_public_key.raw_bytes().to_vec();
+        match info.algorithm.oid {
+            rfc5912::RSA_ENCRYPTION => Ok(PublicKey::Rsa(bytes)),
+            rfc5912::ID_EC_PUBLIC_KEY => Ok(PublicKey::Ecdsa(bytes)),
+            rfc8410::ID_ED_25519 => Ok(PublicKey::Ed25519(bytes)),
+            _ => Err("it is not an RSA, ECDSA or Ed25519 key".into()),
+        }
     })
 }
 

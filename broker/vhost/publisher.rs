@@ -268,7 +268,7 @@ impl Publisher {
     }
 
     fn check_user_id(&self, claimed: &[u8]) -> Result<(), BrokerError> {
-        match self.grant.as_ref().map(|grant| &grant.permissions().user) {
+        match self.grant.as_ref().map(|grant| grant.user()) {
             Some(user) if user.as_bytes() != claimed && !self.may_impersonate => {
                 Err(BrokerError::WrongUserId { claimed: String::from_utf8_lossy(claimed).into(), user: user.clone() })
             }

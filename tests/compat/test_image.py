@@ -39,7 +39,6 @@ class Container:
     def start(self, *command):
         """With its listeners on loopback."""
         port = _free_ports()
-        self.write("etc/rabbitmq/conf.d/99.conf", "prometheus.tcp.listener = none\n")
         flags = ["--amqp", str(port), "--http", str(port + 1)]
         self.process = subprocess.Popen([*(command or ["broker"]), *flags], env=self.env)
         assert self.run("ctl", "await_startup", "-t", "30").returncode == 0

@@ -356,6 +356,10 @@ impl Channel {
     /// Applies a change to the user's permissions. Fails if one of the consumers may no longer read its queue.
     pub fn recheck_permissions(&mut self, session: &Session) -> Result<(), AmqpError> {
         self.transaction.iter_mut().for_each(|transaction| transaction.publisher.share_rights(&session.publisher));
+        // As in RabbitMQ, the HTTP back end is asked about a consumer only when it starts.
+        if session.grant.asks_service() {
+            return Ok(());
+        }
         let may_read =
             |consumer: &Consumer| session.grant.check(Permission::Read, ResourceKind::Queue, &consumer.info.queue);
         Ok(self.consumers.values().try_for_each(may_read)?)

@@ -125,9 +125,23 @@ impl Channel {
         else {
             return Ok(());
         };
-        let body = Bytes::from(body);
-        let body = if body.len() >= LARGE_BODY { Body::Shared(&body) } else { Body::Borrowed(&body) };
-        self.accept(session, Target { exchange: &exchange, routing_key: &routing_key, mandatory }, &properties, body)
+        let bytes = Bytes::from(body);
+        let body = if bytes.len() >= LARGE_BODY { Body::Shared(&bytes) } else { Body::Borrowed(&bytes) };
+        let target = Target { exchange: &exchange, routing_key: &routing_key, mandatory };
+        let outcome = self.accept(session, target, &properties, body);
+        if outcome.is_err() && session.grant.has_open_questions() {
+            // This frame is offered again once the HTTP back end has answered, so the message goes back to before it.
+            let mut incoming = Incoming { exchange, routing_key, mandatory, header: None, body: Vec::new() };
+            if frame.kind == FrameKind::Body {
+                let size = bytes.len();
+                incoming.body = bytes.into();
+                incoming.body.truncate(size - frame.payload.len());
+                session.held.add_content(incoming.body.len() + properties.len())?;
+                incoming.header = Some((size, properties));
+            }
+            self.incoming = Some(incoming.into());
+        }
+        outcome
     }
 
     /// Takes the unfinished message, if there is one, off the connection's account.

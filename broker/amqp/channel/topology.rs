@@ -140,9 +140,11 @@ impl Channel {
         } else {
             let server_named = spec.name.is_empty();
             if server_named {
-                spec.name = random_name("amq.gen-");
+                spec.name = session.proposed_name.get_or_insert_with(|| random_name("amq.gen-")).clone();
             }
-            edit(session, |editor, actor| editor.declare_queue(spec, server_named, actor))?.0
+            let declared = edit(session, |editor, actor| editor.declare_queue(spec, server_named, actor));
+            session.proposed_name.take_if(|_| !session.grant.has_open_questions());
+            declared?.0
         };
         if queue.owner.is_some() {
             session.own(&queue);

@@ -1,11 +1,11 @@
 //! An open connection's channels: handing each its frames and signals, and opening and closing them.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
-use super::handshake::no_access;
 use super::numbered::Numbered;
-use crate::access::IMPERSONATOR;
+use crate::access::Grant;
 use crate::amqp::channel::{Channel, Target};
 use crate::amqp::session::Session;
 use crate::clock::NEVER;
@@ -28,15 +28,12 @@ pub struct Channels {
     /// The channels that have confirms to send.
     confirming: Vec<u16>,
     signals: Vec<Signal>,
-    access_version: u64,
 }
 
 impl Channels {
     pub fn new(session: Session) -> Self {
         let (open, confirming, signals) = Default::default();
-        // No version is this one, so the permissions are looked at once more after the connection is listed.
-        let access_version = u64::MAX;
-        Self { session, open, confirming, signals, access_version }
+        Self { session, open, confirming, signals }
     }
 
     /// Handles a frame of any channel but 0, and returns how many of the `following` bytes it used as well.
@@ -146,11 +143,15 @@ impl Channels {
     }
 
     /// Closes the channel for an error of its own, and passes on one that ends the connection.
+    /// A refusal for want of an answer from the HTTP back end only makes the frame wait.
     #[cold]
     fn fail(&mut self, number: u16, fault: Fault) -> Result<Poll<usize>, Fault> {
         let Fault(error, (class_id, method_id)) = &fault;
         if error.code.closes_connection() {
             return Err(fault);
+        }
+        if self.session.grant.has_open_questions() {
+            return Ok(Poll::Pending);
         }
         self.commit();
         self.send_confirms();
@@ -259,20 +260,10 @@ impl Channels {
         }
     }
 
-    /// Applies any change to the user's permissions since the last call, at the cost of one load if there is none.
-    #[inline]
-    pub fn follow_permissions(&mut self) -> Result<(), Fault> {
-        let session = &mut self.session;
-        let (access, profile) = (&session.node.access, &session.client.profile);
-        let version = access.version();
-        if std::mem::replace(&mut self.access_version, version) == version {
-            return Ok(());
-        }
-        let Some(grant) = access.grant(&profile.user, &profile.vhost) else {
-            return Err(Fault(AmqpError::connection_forced(no_access(&profile.user, &profile.vhost).text), NO_METHOD));
-        };
-        session.publisher.set_rights(Some(grant.clone()), access.has_tag(&profile.user, IMPERSONATOR));
-        session.grant = grant;
+    /// Closes the channels whose consumers the new rights do not allow.
+    pub fn set_rights(&mut self, grant: Arc<Grant>, may_impersonate: bool) -> Result<(), Fault> {
+        self.session.publisher.set_rights(Some(grant.clone()), may_impersonate);
+        self.session.grant = grant;
         self.check_each(|channel, session| channel.recheck_permissions(session))
     }
 

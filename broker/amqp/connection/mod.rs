@@ -6,12 +6,14 @@ mod handshake;
 mod numbered;
 mod open;
 mod parking;
+mod rights;
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use self::channels::{Fault, NO_METHOD};
-use self::handshake::{EARLY_FRAME_MAX, Handshake, Refusal};
+use self::handshake::{Handshake, Refusal};
 use self::open::{Ending, Open};
 use super::input::Input;
 use super::output::Output;
@@ -24,9 +26,15 @@ use crate::wire::{AmqpError, Frame, FrameKind, Method, ReplyCode};
 /// How long the broker waits for `connection.close-ok`, and then for its last words to be taken.
 const CLOSING_TIME: Micros = 3_000_000;
 
+/// Work that may wait for an outside service. The connection polls it with its own waker.
+type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
 enum Phase {
-    AwaitingHeader,
-    Handshake(Handshake),
+    AwaitingHeader {
+        /// The user whom the client's verified certificate names.
+        certified: Option<String>,
+    },
+    Handshake(Box<Handshake>),
     Open(Box<Open>),
     /// The broker has sent `connection.close`.
     Closing,
@@ -52,11 +60,11 @@ impl Connection {
     pub fn new(node: Arc<Node>, ends: Ends, now: Micros) -> Self {
         let deadline = now.saturating_add(micros(node.config.handshake_timeout));
         let (input, mut output) = (Input::default(), Output::default());
-        output.frame_max = EARLY_FRAME_MAX;
+        output.frame_max = node.config.initial_frame_max;
         Self {
             node,
             ends,
-            phase: Phase::AwaitingHeader,
+            phase: Phase::AwaitingHeader { certified: None },
             input,
             output,
             deadline,
@@ -66,10 +74,16 @@ impl Connection {
         }
     }
 
+    /// Says, before any input, which user the client's verified certificate names.
+    pub fn certify(&mut self, name: Option<String>) {
+        self.phase = Phase::AwaitingHeader { certified: name };
+    }
+
     pub fn wants_input(&self) -> bool {
         match &self.phase {
             _ if self.input_ended => false,
             Phase::Open(open) => open.wants_input(),
+            Phase::Handshake(handshake) => !handshake.is_waiting(),
             phase => !matches!(phase, Phase::Closed),
         }
     }
@@ -128,16 +142,16 @@ impl Connection {
 
     /// Does all that can be done now. Call it again after sending, while [`Connection::waits_for_room`].
     pub fn advance(&mut self, now: Micros, waker: &Waker) {
-        self.read_unopened(now);
+        self.read_unopened(now, waker);
         if let Phase::Open(open) = &mut self.phase {
             let hung_up = self.input_ended || self.output_lost;
             if let Err(ending) = open.advance(&mut self.input, hung_up, self.input_ended, now, waker) {
                 self.end(ending, now);
-                self.read_unopened(now);
+                self.read_unopened(now, waker);
             }
         }
         if !matches!(self.phase, Phase::Open(_)) {
-            if now >= self.deadline && matches!(self.phase, Phase::AwaitingHeader | Phase::Handshake(_)) {
+            if now >= self.deadline && matches!(self.phase, Phase::AwaitingHeader { .. } | Phase::Handshake(_)) {
                 tracing::warn!("connection {} is closed: its handshake took too long", self.ends);
             }
             self.output_lost |= now >= self.deadline;
@@ -157,13 +171,13 @@ impl Connection {
 
     /// Reads the input of any phase but the open one.
     #[inline]
-    fn read_unopened(&mut self, now: Micros) {
-        if matches!(self.phase, Phase::AwaitingHeader) {
+    fn read_unopened(&mut self, now: Micros, waker: &Waker) {
+        if matches!(self.phase, Phase::AwaitingHeader { .. }) {
             self.read_header(now);
         }
         while matches!(self.phase, Phase::Handshake(_) | Phase::Closing) {
             let input = std::mem::take(&mut self.input);
-            let used = self.unopened_frame(input.unread(), now);
+            let used = self.unopened_frame(input.unread(), now, waker);
             self.input = input;
             match used {
                 Some(len) => self.input.consume(len),
@@ -179,12 +193,14 @@ impl Connection {
             return self.refuse(Refusal { cause: "it does not speak AMQP 0-9-1".into(), reply: None }, NO_METHOD, now);
         }
         self.input.consume(PROTOCOL_HEADER.len());
-        handshake::greet(&self.node, &mut self.output);
-        self.phase = Phase::Handshake(Handshake::default());
+        handshake::greet(&self.node, self.ends, &mut self.output);
+        if let Phase::AwaitingHeader { certified } = &mut self.phase {
+            self.phase = Phase::Handshake(Handshake::Greeted { certified: certified.take() }.into());
+        }
     }
 
-    /// Handles one frame of the handshake or of closing, and returns its length.
-    fn unopened_frame(&mut self, input: &[u8], now: Micros) -> Option<usize> {
+    /// Handles one frame of the handshake or of closing, and returns its length. `None` means that it must wait.
+    fn unopened_frame(&mut self, input: &[u8], now: Micros, waker: &Waker) -> Option<usize> {
         let (frame, len) =
             Frame::parse(input, self.output.frame_max).inspect_err(|error| self.garbled(error, now)).ok()??;
         let method = (frame.kind == FrameKind::Method && frame.channel == 0).then(|| Method::parse(frame.payload));
@@ -195,9 +211,10 @@ impl Connection {
             }
             (Phase::Closing, Some(Ok(Method::ConnectionCloseOk))) => self.enter(Phase::Closed, now),
             (Phase::Handshake(handshake), Some(Ok(method))) => {
-                match handshake.step(method, &self.node, self.ends, &mut self.output) {
-                    Ok(None) => {}
-                    Ok(Some(opened)) => {
+                match handshake.step(method, &self.node, self.ends, &mut self.output, waker) {
+                    Ok(Poll::Pending) => return None,
+                    Ok(Poll::Ready(None)) => {}
+                    Ok(Poll::Ready(Some(opened))) => {
                         let output = std::mem::take(&mut self.output);
                         self.phase = Phase::Open(Box::new(Open::new(self.node.clone(), opened, output, now)));
                     }

@@ -7,6 +7,7 @@ use std::task::{Poll, Waker};
 use super::channels::{Channels, Fault, NO_METHOD};
 use super::handshake::Opened;
 use super::parking::Parking;
+use super::rights::Rights;
 use crate::amqp::input::Input;
 use crate::amqp::output::Output;
 use crate::amqp::session::Session;
@@ -37,6 +38,7 @@ impl From<Fault> for Ending {
 
 pub struct Open {
     channels: Channels,
+    rights: Rights,
     parking: Parking,
     unread: Unread,
     /// The client has been told `connection.blocked`, or would have been.
@@ -61,6 +63,7 @@ impl Open {
         Self {
             unread: Unread::new(&node),
             channels: Channels::new(Session::new(node, opened.client, opened.vhost, opened.grant, output)),
+            rights: Rights::new(opened.identity),
             parking: Parking::default(),
             blocked: false,
             stalled: false,
@@ -120,8 +123,14 @@ impl Open {
     pub fn deadline(&self) -> Micros {
         let session = &self.channels.session;
         let hang_up_check = if self.blocked { session.now + HANG_UP_CHECK } else { NEVER };
-        let timers =
-            [self.silence_deadline(), self.next_heartbeat(), session.next_timeout, self.shrink_at, hang_up_check];
+        let timers = [
+            self.silence_deadline(),
+            self.next_heartbeat(),
+            session.next_timeout,
+            self.shrink_at,
+            hang_up_check,
+            self.rights.deadline(),
+        ];
         timers.into_iter().fold(self.paused_until.unwrap_or(NEVER), Micros::min)
     }
 
@@ -140,10 +149,10 @@ impl Open {
         let allowance = session.node.buffer_allowance();
         (input.largest, session.output.delivery_room, self.parking.most) = (allowance, allowance, allowance);
         self.unread.limit(&session.node, &mut session.output);
-        if self.blocked || self.paused_until.is_some() {
+        if self.blocked || self.paused_until.is_some() || self.rights.is_waiting() {
             self.last_heard = now;
         }
-        self.channels.follow_permissions()?;
+        self.rights.follow(&mut self.channels)?;
         let alarm = self.channels.session.node.resources.alarms().next();
         if self.blocked && alarm.is_none() {
             input.prepend(self.parking.take());
@@ -184,7 +193,10 @@ impl Open {
     fn read_frames(&mut self, input: &mut Input, alarmed: bool, waker: &Waker) -> Result<(), Ending> {
         let (unread, frame_max) = (input.unread(), self.channels.session.output.frame_max);
         let mut rest = unread;
-        self.stalled = false;
+        self.stalled = self.rights.poll_answers(waker).is_pending();
+        if self.stalled {
+            return Ok(());
+        }
         let outcome = loop {
             let (frame, len) = match Frame::parse(rest, frame_max) {
                 Ok(Some(frame)) => frame,
@@ -196,7 +208,7 @@ impl Open {
                 _ if self.channels.session.output.is_overfull() && !self.channels.session.hung_up => Ok(Poll::Pending),
                 _ if alarmed && self.parking.is_closing() => break Ok(()),
                 _ if alarmed && self.parking.park(&frame) => Ok(Poll::Ready(0)),
-                0 => self.control_frame(frame).map(|()| Poll::Ready(0)),
+                0 => self.control_frame(frame, waker).map(|handled| handled.map(|()| 0)),
                 _ => self.channels.frame(frame, &rest[len..], waker).map_err(Ending::from),
             };
             match handled {
@@ -211,24 +223,24 @@ impl Open {
                 }
             }
         };
+        self.rights.after_frames(rest.len() < unread.len(), self.stalled, self.channels.session.now, waker);
         input.consume(unread.len() - rest.len());
         outcome
     }
 
     /// Handles a frame of channel 0.
-    fn control_frame(&mut self, frame: Frame) -> Result<(), Ending> {
+    fn control_frame(&mut self, frame: Frame, waker: &Waker) -> Result<Poll<()>, Ending> {
         let fault = |error, method| Err(Fault(error, method).into());
         match frame.kind {
-            FrameKind::Heartbeat => Ok(()),
+            FrameKind::Heartbeat => Ok(Poll::Ready(())),
             FrameKind::Header | FrameKind::Body => {
                 fault(AmqpError::unexpected_frame("content on channel 0"), NO_METHOD)
             }
             FrameKind::Method => match Method::parse(frame.payload).map_err(|error| Fault(error.into(), NO_METHOD))? {
                 Method::ConnectionClose { .. } => Err(Ending::Requested),
-                // Passwords do not expire, so as in RabbitMQ there is nothing to renew.
-                Method::ConnectionUpdateSecret { .. } => {
-                    self.output().method(0, Method::ConnectionUpdateSecretOk);
-                    Ok(())
+                method @ Method::ConnectionUpdateSecret { new_secret, .. } => {
+                    let outcome = self.rights.update_secret(new_secret.0, &mut self.channels, waker);
+                    outcome.or_else(|error| fault(error, method.id()))
                 }
                 other => fault(
                     AmqpError::channel_error(format!("unexpected method {} on channel 0", other.name())),

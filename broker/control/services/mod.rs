@@ -26,6 +26,7 @@ use super::proto::topology_server::TopologyServer;
 use super::proto::{DESCRIPTORS, Empty, Reason};
 use crate::access::ADMINISTRATOR;
 use crate::admin::{Admin, AdminError, Caller, ErrorKind};
+use crate::login::Credentials;
 use crate::node::clients::Ends;
 
 /// What a published batch may hold besides its largest body.
@@ -64,11 +65,14 @@ async fn identify(
     mut request: axum::extract::Request,
     next: Next,
 ) -> axum::response::Response {
-    let caller = match request.extensions().get::<Ends>() {
+    let caller = match request.extensions().get::<Ends>().copied() {
         None => Caller::Owner,
         Some(Ends { peer, .. }) => {
-            let user =
-                request.headers().get(AUTHORIZATION).and_then(|header| admin.log_in(header.as_bytes(), peer.ip()));
+            let header = request.headers().get(AUTHORIZATION);
+            let user = match header.and_then(|header| Credentials::from_header(header.as_bytes(), peer.ip())) {
+                Some(credentials) => admin.log_in(&credentials).await.map(|identity| identity.user),
+                None => None,
+            };
             match user {
                 Some(user) if user.has_tag(ADMINISTRATOR) => Caller::Administrator(user.name.as_str().into()),
                 other => {

@@ -13,6 +13,7 @@ use crate::http::Site;
 use crate::http::error::{Refusal, Reply};
 use crate::http::payload::Payload;
 use crate::http::query::Query;
+use crate::login::Credentials;
 use crate::node::clients::Ends;
 use crate::product::PRODUCT_NAME;
 
@@ -49,11 +50,13 @@ pub async fn log_in(
     payload: Payload,
 ) -> Reply {
     let fields = Query::parse(&payload.bytes(FORM_BYTES).await?);
-    let user = site.admin.log_in_as(fields.text("username"), fields.text("password"), ends.peer.ip());
-    let user = user.ok_or_else(|| Refusal::not_allowed("Wrong user name or password, or a login from localhost only."));
-    Ok(match user.and_then(|user| site.admit(&user, &headers, ends).map(|()| user)) {
-        Ok(user) => {
-            let cookie = site.sessions.begin(user, ends, &site.address("/"));
+    let credentials = Credentials::of_operator(fields.text("username"), fields.text("password"), ends.peer.ip());
+    let identity = site.log_in(&credentials).await;
+    let identity =
+        identity.ok_or_else(|| Refusal::not_allowed("Wrong user name or password, or a login from localhost only."));
+    Ok(match identity.and_then(|identity| site.admit(&identity.user, &headers, ends).map(|()| identity)) {
+        Ok(identity) => {
+            let cookie = site.sessions.begin(identity, credentials, ends, &site.address("/"));
             ([(header::SET_COOKIE, cookie)], Redirect::to(&site.address(local(fields.text("next"))))).into_response()
         }
         Err(refusal) => (StatusCode::UNAUTHORIZED, page(&site, &fields, Some(&refusal.reason))).into_response(),

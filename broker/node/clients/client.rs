@@ -21,6 +21,14 @@ pub struct Ends {
     pub tls: bool,
 }
 
+impl Ends {
+    /// An IPv4 client of an IPv6 listener has a mapped address, which as it stands would not count as loopback.
+    pub fn new(peer: SocketAddr, local: SocketAddr, tls: bool) -> Self {
+        let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
+        Self { peer, local, tls }
+    }
+}
+
 impl std::fmt::Display for Ends {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "{} -> {}", self.peer, self.local)
