@@ -65,7 +65,7 @@ impl Kind {
         let scope = Scope { vhost: Some(vhost.to_owned()) };
         match self {
             Self::Queue => {
-                names!(client.topology().list_queues(ListQueuesRequest { vhost: scope.vhost, detailed: false }))
+                names!(client.topology().list_queues(ListQueuesRequest { vhost: scope.vhost, ..Default::default() }))
             }
             Self::Exchange => names!(client.topology().list_exchanges(scope)),
             Self::Policy => names!(client.topology().list_policies(scope)),

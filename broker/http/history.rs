@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::rates::Rates;
+use super::rates::{Churn, Rates};
 use crate::admin::{Admin, Scope};
 use crate::queue::{Counters, Stats};
 use crate::store::QueueId;
@@ -113,6 +113,7 @@ pub struct History {
     trails: Mutex<Trails>,
     /// Of what is not a queue, which has no chart.
     pub rates: Rates,
+    pub churn: Churn,
 }
 
 impl History {
@@ -137,6 +138,7 @@ impl History {
                 sums.push((name, sum));
             }
             self.trails.lock().end_round(sums);
+            self.churn.sample(admin, seconds);
             self.rates.sample_all(admin, seconds).await;
         }
     }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::admin::{Admin, Counted};
+use crate::admin::{Activity, Admin, Counted};
 use crate::traffic::{EVENTS, Event, Traffic};
 
 /// The sampler lets connections run after this many objects.
@@ -61,6 +61,26 @@ impl Rates {
         samples.retain(|_, sample| std::mem::take(&mut sample.is_current));
         let room = 2 * samples.len();
         samples.shrink_to(room);
+    }
+}
+
+/// The latest sample of each count in [`Activity::CHURN`], with its rate.
+#[derive(Default)]
+pub struct Churn(Mutex<[(u64, f64); Activity::CHURN.len()]>);
+
+impl Churn {
+    /// Takes a sample, `seconds` after the last.
+    pub fn sample(&self, admin: &Admin, seconds: f32) {
+        let counts = admin.activity().churn();
+        for ((before, rate), now) in self.0.lock().iter_mut().zip(counts) {
+            *rate = (now.saturating_sub(*before) as f64 / f64::from(seconds) * 10.0).round() / 10.0;
+            *before = now;
+        }
+    }
+
+    /// Events a second, to one decimal place.
+    pub fn rates(&self) -> [f64; Activity::CHURN.len()] {
+        self.0.lock().map(|(_, rate)| rate)
     }
 }
 

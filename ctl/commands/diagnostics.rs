@@ -147,10 +147,12 @@ impl Command {
             Self::Alarms => {
                 let report = Report::fetch(ctx, None).await?;
                 let (node, mut lines) = (&report.status.node, report.alarms());
+                let facts =
+                    json!({"result": "ok", "node": node, "alarms": report.alarms_json(), "local": lines, "global": []});
                 if lines.is_empty() {
                     lines.push(format!("Node {node} reported no alarms"));
                 }
-                ctx.out.document(&lines, &json!({"result": "ok", "node": node, "alarms": report.alarms_json()}))
+                ctx.out.document(&lines, &facts)
             }
             Self::Listeners => {
                 let report = Report::fetch(ctx, None).await?;

@@ -1,7 +1,7 @@
 //! The commands of `rabbitmq-upgrade` and `rabbitmq-queues`, answered for a broker of one node.
 
 use clap::Subcommand;
-use leveret::control::proto::{Empty, Reason};
+use leveret::control::proto::{Empty, ListQueuesRequest, Reason};
 use serde_json::json;
 
 use super::{diagnostics::check_running, examples, queues::queues};
@@ -75,7 +75,8 @@ impl Command {
             }
             Self::Rebalance { .. } => check_running(ctx, "is the only node, so there is nothing to rebalance").await,
             Self::QuorumStatus { queue: name } => {
-                let found = queues(ctx, ctx.scope(), false).await?.into_iter().find(|queue| queue.name == name);
+                let request = ListQueuesRequest { vhost: ctx.scope().vhost, detailed: true, heads: false };
+                let found = queues(ctx, request).await?.into_iter().find(|queue| queue.name == name);
                 let missing = || Reason::NoSuchQueue.status(format!("no queue '{name}' in vhost '{}'", ctx.vhost));
                 let queue = found.ok_or_else(missing)?;
                 if queue.r#type != "quorum" {

@@ -1,7 +1,7 @@
 //! Listing, purging and deleting queues.
 
 use clap::Subcommand;
-use leveret::control::proto::{DeleteRequest, ListQueuesRequest, Queue, Reason, Scope};
+use leveret::control::proto::{DeleteRequest, ListQueuesRequest, Queue, Reason};
 use serde_json::json;
 
 use super::{connections::pid, examples, refusal::Refusal};
@@ -85,10 +85,10 @@ impl Row for Queue {
         ("arguments", |q| Cell::Fields(q.arguments.clone())),
         ("policy", |q| (&q.policy).into()),
         ("operator_policy", |q| (&q.operator_policy).into()),
-        ("effective_policy_definition", |q| Cell::Json(fields::to_object(&q.effective_policy_definition))),
-        ("leader", |q| or_blank(quorum_node(q).map(Cell::from))),
-        ("members", |q| or_blank(quorum_node(q).map(|node| Cell::Tags(vec![node.clone()])))),
-        ("online", |q| or_blank(quorum_node(q).map(|node| Cell::Tags(vec![node.clone()])))),
+        ("effective_policy_definition", |q| Cell::Pairs(fields::to_object(&q.effective_policy_definition))),
+        ("leader", |q| (&q.node).into()),
+        ("members", |q| Cell::Tags(vec![q.node.clone()])),
+        ("online", |q| Cell::Tags(vec![q.node.clone()])),
         ("type", |q| (&q.r#type).into()),
         // RabbitMQ's other states are those of a queue whose process or node is down.
         ("state", |_| "running".into()),
@@ -100,20 +100,30 @@ impl Row for Queue {
     }
 }
 
-/// The columns that the broker fills only on request.
-const DETAILED: [&str; 3] = ["head_message_timestamp", "exclusive_consumer_pid", "exclusive_consumer_tag"];
+/// The columns that the broker fills only for a detailed listing.
+const DETAILED: &[&str] = &[
+    "message_bytes_ready",
+    "message_bytes_unacknowledged",
+    "messages_ram",
+    "consumer_capacity",
+    "consumer_utilisation",
+    "exclusive_consumer_pid",
+    "exclusive_consumer_tag",
+    "owner_pid",
+    "pid",
+    "effective_policy_definition",
+    "leader",
+    "members",
+    "online",
+];
 
 /// rabbitmqctl leaves a cell empty where a queue has no such value.
 fn or_blank(cell: Option<Cell>) -> Cell {
     cell.unwrap_or_else(|| "".into())
 }
 
-fn quorum_node(queue: &Queue) -> Option<&String> {
-    (queue.r#type == "quorum").then_some(&queue.node)
-}
-
-pub async fn queues(ctx: &Context, Scope { vhost }: Scope, detailed: bool) -> Result<Vec<Queue>> {
-    collect(ctx.client.topology().list_queues(ListQueuesRequest { vhost, detailed }).await, |batch| batch.rows).await
+pub async fn queues(ctx: &Context, request: ListQueuesRequest) -> Result<Vec<Queue>> {
+    collect(ctx.client.topology().list_queues(request).await, |batch| batch.rows).await
 }
 
 impl Command {
@@ -122,8 +132,12 @@ impl Command {
         match self {
             Self::ListQueues { columns, reach, local: _ } => {
                 reach.announce(ctx, "queues")?;
-                let detailed = columns.view().names().any(|name| DETAILED.contains(&name));
-                let rows = queues(ctx, reach.scope(ctx), detailed).await;
+                let request = ListQueuesRequest {
+                    vhost: reach.scope(ctx).vhost,
+                    detailed: columns.view().names().any(|name| DETAILED.contains(&name)),
+                    heads: columns.view().names().any(|name| name == "head_message_timestamp"),
+                };
+                let rows = queues(ctx, request).await;
                 reach.print(ctx, &columns, rows).await
             }
             Self::PurgeQueue { queue } => {

@@ -102,6 +102,11 @@ impl Row for Vhost {
         ("default_queue_type", |v| (&v.default_queue_type).into()),
         ("protected_from_deletion", |v| v.protected_from_deletion.into()),
         ("cluster_state", |v| Cell::Json(json!({&v.node: "running"}))),
+        ("metadata", |v| {
+            Cell::Json(
+                json!({"description": v.description, "tags": v.tags, "default_queue_type": v.default_queue_type}),
+            )
+        }),
         // Leveret has no firehose, but Ansible reads the column.
         ("tracing", |_| false.into()),
     ];

@@ -28,6 +28,8 @@ pub enum Cell {
     Tuple(&'static [u8]),
     /// The `x-death` header.
     Deaths(Json),
+    /// An object that rabbitmqctl prints as a list of pairs.
+    Pairs(Json),
     Json(Json),
 }
 
@@ -50,6 +52,12 @@ impl Cell {
             Self::Tags(tags) => format!("[{}]", tags.join(", ")),
             Self::Fields(fields) => fields::to_term(&fields),
             Self::Tuple(parts) => format!("{{{}}}", parts.iter().map(u8::to_string).collect::<Vec<_>>().join(",")),
+            Self::Pairs(object) => {
+                let pairs: Vec<_> = entries(&object)
+                    .map(|(key, value)| format!("{{<<{}>>, {}}}", json!(key), Self::from(value.clone()).exact()))
+                    .collect();
+                format!("[{}]", pairs.join(", "))
+            }
             Self::Deaths(json) | Self::Json(json) => json.to_string(),
         }
     }
@@ -63,7 +71,7 @@ impl Cell {
             Self::Millis(millis) => readable_duration(millis),
             Self::Fields(fields) => fields::to_pairs(&fields),
             Self::Deaths(Json::Array(deaths)) => deaths.iter().map(readable_death).collect::<Vec<_>>().join("\n"),
-            Self::Json(Json::Object(entries)) => {
+            Self::Json(Json::Object(entries)) | Self::Pairs(Json::Object(entries)) => {
                 entries.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
             }
             other => other.exact(),
@@ -83,6 +91,7 @@ impl Cell {
                 Err(_) => address.into(),
             },
             Self::Tuple(parts) => parts.into(),
+            Self::Pairs(object) => entries(&object).map(|pair| json!(pair)).collect(),
             Self::Deaths(json) | Self::Json(json) => json,
         }
     }
@@ -90,6 +99,10 @@ impl Cell {
     pub fn is_quantity(&self) -> bool {
         matches!(self, Self::Number(_) | Self::Bytes(_) | Self::Millis(_))
     }
+}
+
+fn entries(object: &Json) -> impl Iterator<Item = (&String, &Json)> {
+    object.as_object().into_iter().flatten()
 }
 
 fn now() -> u64 {
@@ -170,6 +183,8 @@ mod tests {
 
     #[test]
     fn erlang_values_are_spelled_as_rabbitmqctl_spells_them() {
+        let pairs = [r#"[{<<"n">>, 9}, {<<"k">>, text}]"#, r#"n=9 k="text""#, r#"[["n",9],["k","text"]]"#];
+        assert_eq!(spellings(|| Cell::Pairs(json!({"n": 9, "k": "text"}))), pairs);
         assert_eq!(spellings(|| Cell::Tuple(&[0, 9, 1])), ["{0,9,1}", "{0,9,1}", "[0,9,1]"]);
         assert_eq!(spellings(|| Cell::Address("127.0.0.1".into())), ["127.0.0.1", "127.0.0.1", "[127,0,0,1]"]);
         assert_eq!(spellings(|| Cell::Tags(vec!["a".into(), "b".into()])), ["[a, b]", "[a, b]", r#"["a","b"]"#]);

@@ -514,7 +514,7 @@ def test_a_user_put_with_no_password_has_none(api, name):
 
     path = f"users/{name('u')}"
     assert api.code("PUT", path, {"tags": "management"}) == 201
-    assert api.get(path)["password_hash"] == ""
+    assert Api(api.node, name("u"), "").code("GET", "whoami") == 401
     for method, target, body in [
         ("PUT", path, {"tags": "management"}),
         ("POST", "definitions", {"users": [{"name": name("u"), "tags": "management"}]}),

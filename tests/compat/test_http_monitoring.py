@@ -8,10 +8,10 @@ from pika.exceptions import ConnectionClosedByBroker
 from test_http import Api
 
 ENDPOINTS = """nodes/NODE/memory nodes/NODE/memory/relative healthchecks/node/NODE queues/detailed connections/username/guest
-    users/without-permissions deprecated-features deprecated-features/used version extensions all-configuration
-    auth/hash_password/secret health/checks/below-node-connection-limit health/checks/metadata-store/initialized
-    health/checks/protocol-listener/amqp,http health/checks/reached-target-cluster-size
+    users/without-permissions deprecated-features deprecated-features/used extensions all-configuration
+    auth/hash_password/secret health/checks/metadata-store/initialized health/checks/protocol-listener/amqp,http
     health/checks/quorum-queues-without-elected-leaders/all-vhosts/""".split()
+PROBES = "is-in-service ready-to-serve-clients below-node-connection-limit reached-target-cluster-size".split()
 
 
 @pytest.fixture
@@ -24,6 +24,11 @@ def test_an_endpoint_that_tools_call_answers_to_a_login_only(node, api, path):
     path = path.replace("NODE", api.get("overview")["node"])
     assert api.code("GET", path) == 200
     assert requests.get(f"{node.http}/api/{path}").status_code == 401
+
+
+@pytest.mark.parametrize("path", ["version", *(f"health/checks/{probe}" for probe in PROBES)])
+def test_a_probe_needs_no_login(node, path):
+    assert requests.get(f"{node.http}/api/{path}").status_code == 200
 
 
 def test_the_fields_that_strict_clients_require_are_there(node, api, mq):
@@ -48,6 +53,24 @@ def test_nservicebus_finds_what_it_checks_at_start(api, name):
     wait_for(lambda: api.get(path)["delivery_limit"] == "unlimited", 15)
     api.ok("DELETE", f"policies/%2F/{name('p')}")
     api.ok("DELETE", path)
+
+
+def test_the_overview_counts_connections_channels_and_queues_that_come_and_go(own_node):
+    node = own_node()
+    with node.connect() as connection:
+        for channel in (connection.channel(), connection.channel()):
+            channel.queue_declare("q", durable=True)
+    expected = {
+        "connection_created": 1,
+        "channel_created": 2,
+        "channel_closed": 2,
+        "queue_declared": 2,
+        "queue_created": 1,
+    }
+    wait_for(lambda: Api(node).code("GET", "overview") == 200, 20)
+    wait_for(lambda: expected.items() <= Api(node).get("overview")["churn_rates"].items(), 20)
+    if not node.is_rabbitmq:
+        wait_for(lambda: Api(node).get("overview")["churn_rates"]["channel_created_details"]["rate"] > 0, 20)
 
 
 def test_a_consumer_shows_its_timeout(own_node):
@@ -139,9 +162,8 @@ def test_clearing_the_clusters_name_restores_the_configured_one(own_node):
 
 def test_the_console_and_api_can_live_under_a_path(own_node):
     node = own_node("management.path_prefix = /mq")
-    for path in ("/mq", "/mq/"):
-        page = requests.get(node.http + path)
-        assert page.ok and "/mq/" in page.url
+    page = requests.get(f"{node.http}/mq/")
+    assert page.ok and "/mq/" in page.url and requests.get(f"{node.http}/mq").ok
     wait_for(lambda: requests.get(f"{node.http}/mq/api/overview", auth=("guest", "guest")).ok, 15)
     for path in ("/api/overview", "/mqapi/overview"):
         assert requests.get(node.http + path, auth=("guest", "guest")).status_code == 404

@@ -56,7 +56,7 @@ def test_a_probe_fails_when_it_should(own_node):
     node.ctl("enable_feature_flag", "no_such_flag", code=64)
     node.ctl("set_vm_memory_high_watermark", "0")
     wait_for(lambda: check("check_local_alarms", code=None).returncode == 69, 20)
-    assert len(json.loads(check("alarms", "--formatter", "json", code=0).stdout)["alarms"]) == 1
+    assert len(json.loads(check("alarms", "--formatter", "json", code=0).stdout)["local"]) == 1
     node.kill()
     for name in ("ping", "check_running", "check_alarms", "check_port_connectivity"):
         check(name, code=69)
@@ -187,7 +187,7 @@ def test_a_queue_lists_its_head_its_bytes_and_its_policy(own_node):
     assert listed()["head_message_timestamp"] == 5
     mq.channel.basic_get(queue)
     found = listed()
-    assert (found["effective_policy_definition"], found["message_bytes_ready"]) == ({"max-length": 9}, 7)
+    assert (found["effective_policy_definition"], found["message_bytes_ready"]) == ([["max-length", 9]], 7)
     assert found["consumer_utilisation"] == 0 and 1 <= found["messages_ram"] <= 2
     assert rows(node, "list_queues", "message_bytes_unacknowledged") == [["4"]]
 

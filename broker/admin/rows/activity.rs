@@ -15,6 +15,33 @@ pub struct Activity {
     pub queues: QueueChurn,
 }
 
+impl Activity {
+    /// RabbitMQ's names for the counts that [`Activity::churn`] gives.
+    pub const CHURN: [&str; 7] = [
+        "connection_created",
+        "connection_closed",
+        "channel_created",
+        "channel_closed",
+        "queue_declared",
+        "queue_created",
+        "queue_deleted",
+    ];
+
+    /// How many connections, channels and queues have come and gone, in the order of [`Activity::CHURN`].
+    pub fn churn(&self) -> [u64; Self::CHURN.len()] {
+        let Self { usage, connections_opened, connections_closed, queues } = self;
+        [
+            *connections_opened,
+            *connections_closed,
+            usage.channels_opened,
+            usage.channels_closed,
+            queues.declared,
+            queues.created,
+            queues.deleted,
+        ]
+    }
+}
+
 /// Something whose traffic is counted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Counted {

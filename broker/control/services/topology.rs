@@ -9,7 +9,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::values::{fields, table};
 use super::{Replies, Reply, Service, done, invalid, listing, open};
 use crate::admin::definitions::{Definitions, MAX_DEFINITIONS_BYTES, PolicyRule};
-use crate::admin::{self, Admin, ExchangeRow, InVhost, QueueRow};
+use crate::admin::{self, Admin, ConsumerRow, ExchangeRow, InVhost, QueueRow};
 use crate::control::proto::*;
 use crate::policy::{self, PolicyKind};
 use crate::queue::spec::QueueSpec;
@@ -55,13 +55,8 @@ impl topology_server::Topology for Service {
     }
 
     async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Reply<Self::ListQueuesStream> {
-        let (admin, ListQueuesRequest { vhost, detailed }) = open(request);
-        listing(
-            admin,
-            |rows| Queues { rows },
-            move |admin| queue_rows(admin, &admin.scope(vhost.as_deref())?, detailed),
-        )
-        .await
+        let (admin, request) = open(request);
+        listing(admin, |rows| Queues { rows }, move |admin| queue_rows(admin, &request)).await
     }
 
     async fn declare_exchange(&self, request: Request<DeclareExchangeRequest>) -> Reply<Empty> {
@@ -176,24 +171,41 @@ fn policy_kind(operator: bool) -> PolicyKind {
     if operator { PolicyKind::Operator } else { PolicyKind::User }
 }
 
-fn queue_rows(admin: &Admin, scope: &admin::Scope, detailed: bool) -> admin::Result<Vec<Queue>> {
-    let consumers = if detailed { admin.list_consumers(scope, None) } else { Vec::new() };
+fn queue_rows(admin: &Admin, request: &ListQueuesRequest) -> admin::Result<Vec<Queue>> {
+    let scope = admin.scope(request.vhost.as_deref())?;
+    let consumers = if request.detailed { admin.list_consumers(&scope, None) } else { Vec::new() };
     let exclusive: HashMap<_, _> = (consumers.iter().filter(|consumer| consumer.exclusive))
         .map(|consumer| ((&*consumer.channel.connection.profile().vhost, consumer.queue()), consumer))
         .collect();
-    let with_details = |row: &QueueRow| {
-        let exclusive_consumer = exclusive.get(&(row.vhost(), row.name())).map(|consumer| queue::ExclusiveConsumer {
-            connection_id: consumer.channel.connection.id,
-            channel_number: consumer.channel.number.into(),
-            tag: consumer.tag.to_string(),
-        });
-        let head_message_timestamp = if detailed { admin.head_timestamp(row)? } else { None };
-        Ok(Queue { exclusive_consumer, head_message_timestamp, ..queue_row(admin, row) })
-    };
-    admin.list_queues(scope).iter().map(with_details).collect()
+    let rows = admin.list_queues(&scope);
+    let mut queues: Vec<_> = rows.iter().map(queue_row).collect();
+    for (queue, row) in queues.iter_mut().zip(&rows) {
+        if request.detailed {
+            add_details(queue, admin, row, exclusive.get(&(row.vhost(), row.name())).copied());
+        }
+        if request.heads {
+            queue.head_message_timestamp = admin.head_timestamp(row)?;
+        }
+    }
+    Ok(queues)
 }
 
-fn queue_row(admin: &Admin, row: &QueueRow) -> Queue {
+fn add_details(queue: &mut Queue, admin: &Admin, row: &QueueRow, exclusive_consumer: Option<&ConsumerRow>) {
+    queue.effective_policy_definition = fields(&row.policies().definition());
+    queue.message_bytes_ready = row.stats.ready_bytes;
+    queue.messages_in_memory = row.messages_in_memory();
+    queue.consumer_capacity = row.consumer_capacity();
+    queue.owner_connection_id = row.owner();
+    queue.id = row.id();
+    queue.node = admin.setup().node_name.clone();
+    queue.exclusive_consumer = exclusive_consumer.map(|consumer| queue::ExclusiveConsumer {
+        connection_id: consumer.channel.connection.id,
+        channel_number: consumer.channel.number.into(),
+        tag: consumer.tag.to_string(),
+    });
+}
+
+fn queue_row(row: &QueueRow) -> Queue {
     let (spec, stats) = (row.spec(), &row.stats);
     Queue {
         vhost: row.vhost().into(),
@@ -213,13 +225,6 @@ fn queue_row(admin: &Admin, row: &QueueRow) -> Queue {
         messages_persistent: stats.persistent,
         message_bytes: stats.bytes,
         memory_bytes: stats.memory_bytes,
-        effective_policy_definition: fields(&row.policies().definition()),
-        message_bytes_ready: stats.ready_bytes,
-        messages_in_memory: row.messages_in_memory(),
-        consumer_capacity: row.consumer_capacity(),
-        owner_connection_id: row.owner(),
-        id: row.id(),
-        node: admin.setup().node_name.clone(),
         ..Queue::default()
     }
 }

@@ -1,20 +1,22 @@
 //! Health checks, which answer 200 or 503.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use axum::Json;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use serde_json::{Value, json};
 
 use super::{node, ok};
-use crate::admin::{Phase, Place};
+use crate::admin::{Admin, Phase, Place};
 use crate::features::listener_protocol;
-use crate::http::Routes;
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply};
+use crate::http::{Routes, Site};
 use crate::resources::Alarm;
 use crate::tls::expiry_horizon;
 
@@ -33,7 +35,7 @@ pub fn routes() -> Routes {
         .route("/virtual-hosts", get(running))
         .route("/node-is-quorum-critical", get(running))
         .route("/node-is-mirror-sync-critical", get(running))
-        .route("/reached-target-cluster-size", get(running))
+        .route("/reached-target-cluster-size", get(reached_cluster_size))
         .route("/metadata-store/initialized", get(running))
         .route("/metadata-store/initialized/with-data", get(running))
         .route(&format!("{LEADERS}/all-vhosts"), get(running))
@@ -64,22 +66,36 @@ async fn alarms(Call { admin, .. }: Call) -> Reply {
 
 async fn running(call: Call) -> Reply {
     call.scope()?;
-    verdict(call.admin.phase() == Phase::Ready, "the broker is starting or stopping", json!({}))
+    is_running(&call.admin)
 }
 
-async fn in_service(call: Call) -> Reply {
-    if call.admin.is_under_maintenance() {
+fn is_running(admin: &Admin) -> Reply {
+    verdict(admin.phase() == Phase::Ready, "the broker is starting or stopping", json!({}))
+}
+
+// As in RabbitMQ, the next four need no login, because orchestrators use them as probes.
+
+async fn reached_cluster_size(State(site): State<Arc<Site>>) -> Reply {
+    is_running(&site.admin)
+}
+
+async fn in_service(State(site): State<Arc<Site>>) -> Reply {
+    if site.admin.is_under_maintenance() {
         return verdict(false, "the broker is under maintenance", json!({}));
     }
-    running(call).await
+    is_running(&site.admin)
 }
 
-async fn below_connection_limit(Call { admin, .. }: Call) -> Reply {
-    verdict(admin.has_room_for_connections(), "the broker has as many connections as connection_max allows", json!({}))
+async fn below_connection_limit(State(site): State<Arc<Site>>) -> Reply {
+    verdict(
+        site.admin.has_room_for_connections(),
+        "the broker has as many connections as connection_max allows",
+        json!({}),
+    )
 }
 
-async fn ready_for_clients(call: Call) -> Reply {
-    if call.admin.has_room_for_connections() { in_service(call).await } else { below_connection_limit(call).await }
+async fn ready_for_clients(site: State<Arc<Site>>) -> Reply {
+    if site.admin.has_room_for_connections() { in_service(site).await } else { below_connection_limit(site).await }
 }
 
 async fn port_listener(call: Call) -> Reply {

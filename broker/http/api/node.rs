@@ -3,12 +3,12 @@
 use std::num::NonZero;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::totals::{depths, message_stats};
+use super::totals::{depths, message_stats, rate};
 use super::traffic::{self, with_rates};
 use super::{done, ok};
-use crate::admin::{Admin, Counted, Place, Status, Totals};
+use crate::admin::{Activity, Admin, Counted, Place, Status, Totals};
 use crate::features::PLUGINS;
 use crate::http::call::Call;
 use crate::http::error::{Refusal, Reply, Result};
@@ -58,6 +58,7 @@ pub fn overview(call: &Call) -> Reply {
         "default_queue_type": admin.config().default_queue_type,
         "exchange_types": ExchangeKind::ALL.map(exchange_type),
         "message_stats": stats,
+        "churn_rates": if is_monitor { churn(call) } else { Map::new() },
         "queue_totals": depths(&totals, &trend),
         "object_totals": {
             "connections": totals.connections,
@@ -69,6 +70,16 @@ pub fn overview(call: &Call) -> Reply {
         "listeners": if is_monitor { listeners(admin) } else { Vec::new() },
     });
     listing::one(&overview, &call.query)
+}
+
+/// Each count, and under `NAME_details` its rate.
+fn churn(call: &Call) -> Map<String, Value> {
+    let (counts, rates, mut fields) = (call.admin.activity().churn(), call.site.history.churn.rates(), Map::new());
+    for (index, name) in Activity::CHURN.into_iter().enumerate() {
+        fields.insert(name.into(), counts[index].into());
+        fields.insert(format!("{name}_details"), rate(rates[index]));
+    }
+    fields
 }
 
 fn listeners(admin: &Admin) -> Vec<Value> {
@@ -181,7 +192,8 @@ pub fn relative_memory(call: &Call) -> Reply {
     ok(json!({"memory": shares.chain([("total", 100)]).collect::<Value>()}))
 }
 
-pub async fn version(_: Call) -> Reply {
+/// As in RabbitMQ, it needs no login.
+pub async fn version() -> Reply {
     ok(RABBITMQ_VERSION.into())
 }
 
