@@ -1,7 +1,8 @@
 //! The broker's time line, on which every deadline is set.
 //!
 //! It advances with the monotonic clock while the broker runs and with the wall clock while it is stopped. So
-//! setting the wall clock moves no deadline: it only changes the *skew* between the two, which is stored.
+//! setting the wall clock moves no deadline: it only changes the *skew* between the two, which is stored. It never
+//! resumes before the last moment that the store has seen.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
@@ -45,6 +46,14 @@ impl Clock {
         self.origin.fetch_add(span, Relaxed);
     }
 
+    /// Moves on to `moment`, if the wall clock says that it has yet to come. That clock is then wrong, and going by it
+    /// would make every deadline late once it was corrected.
+    pub fn resume_from(&self, moment: Micros) {
+        let behind = moment.saturating_sub(self.now());
+        self.advance(behind);
+        self.skew.fetch_sub(behind.cast_signed(), Relaxed);
+    }
+
     /// What the wall clock shows at `moment`, in microseconds since the Unix epoch.
     pub fn to_unix(&self, moment: Micros) -> u64 {
         moment.saturating_add_signed(self.skew.load(Relaxed))
@@ -80,6 +89,16 @@ mod tests {
         assert_eq!(clock.compare_with(9 * HOUR), Some(-HOUR.cast_signed()));
         assert_eq!(clock.compare_with(9 * HOUR), None);
         assert_eq!((clock.now(), clock.to_unix(11 * HOUR)), (10 * HOUR, 10 * HOUR));
+    }
+
+    #[test]
+    fn a_start_with_the_wall_clock_behind_delays_nothing_once_it_is_corrected() {
+        let clock = Clock::manual(10 * HOUR);
+        clock.resume_from(34 * HOUR);
+        assert_eq!((clock.now(), clock.compare_with(10 * HOUR)), (34 * HOUR, None));
+        assert_eq!((clock.compare_with(34 * HOUR), clock.now()), (Some(0), 34 * HOUR));
+        clock.resume_from(HOUR);
+        assert_eq!(clock.now(), 34 * HOUR);
     }
 
     #[test]

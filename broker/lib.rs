@@ -9,6 +9,7 @@ pub mod control;
 pub mod error;
 pub mod features;
 pub mod http;
+pub mod ledger;
 pub mod logging;
 pub mod login;
 pub mod node;

@@ -65,14 +65,14 @@ impl Client {
         }
         self.connection.advance(now, Waker::noop());
 
-        let (synced, output) = (node.store().journal.synced(), self.connection.output());
+        let (committed, output) = (node.store().journal.committed(), self.connection.output());
         let mut slices = [IoSlice::new(&[]); 64];
-        let used = output.sendable(synced, &mut slices);
+        let used = output.sendable(committed, &mut slices);
         let before = self.unread.len();
         slices[..used].iter().for_each(|slice| self.unread.extend_from_slice(slice));
         let len = self.unread.len() - before;
         if len > 0 {
-            output.advance(len, synced);
+            output.advance(len, committed);
             self.connection.sent(len, now);
             self.read(checks_bodies);
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use leveret::admin::{Admin, Setup};
 use leveret::clock::{Clock, Micros};
 use leveret::config::{Config, Watermark};
-use leveret::node::{Engine, Node, Upkeep};
+use leveret::node::{Compactor, Engine, Node, Upkeep};
+use leveret::queue::PageOut;
 use leveret::store::{OpenError, Sizes};
 
 use crate::client::Client;
@@ -15,8 +16,14 @@ use crate::vocabulary::{Fields, Queue, body_of};
 
 const START: Micros = 1_700_000_000_000_000;
 /// So small that a short script fills and reuses files.
-const SIZES: Sizes =
-    Sizes { journal_file: 16 << 10, segment: 8 << 10, block: 1000, checkpoint_interval: 24 << 10, marks: 0 };
+const SIZES: Sizes = Sizes {
+    journal_file: 16 << 10,
+    segment: 8 << 10,
+    block: 1000,
+    checkpoint_interval: 24 << 10,
+    index_page: 1000,
+    key_table: 4,
+};
 /// Ends a step in which messages go round for ever, as a script may rightly have them do.
 const MOST_ROUNDS: usize = 100;
 
@@ -24,6 +31,7 @@ pub struct World {
     disk: FakeDisk,
     node: Arc<Node>,
     upkeep: Upkeep,
+    compactor: Compactor,
     clients: [Client; 2],
     /// Those that hung up, which the broker may not be done with.
     departed: Vec<Client>,
@@ -47,7 +55,15 @@ impl World {
         let node = Node::around(engine, config)?;
         Admin::open(node.clone(), Setup { node_name: String::new(), config_file: None, listeners: Vec::new() })?;
         let clients = [Client::logging_in(&node), Client::logging_in(&node)];
-        Ok(Self { disk, node, upkeep: Upkeep::default(), clients, departed: Vec::new(), checks_bodies })
+        Ok(Self {
+            disk,
+            node,
+            upkeep: Upkeep::default(),
+            compactor: Compactor::default(),
+            clients,
+            departed: Vec::new(),
+            checks_bodies,
+        })
     }
 
     /// Has a further client send `bytes` in place of a handshake, and leave.
@@ -96,11 +112,11 @@ impl World {
         match *event {
             Event::Wait { millis_squared } => {
                 node.clock().advance(u64::from(millis_squared).pow(2) * 1000);
-                self.upkeep.step(&node).expect("the disk works");
+                self.upkeep.step(&**node).and(self.compactor.step(&**node, || false)).expect("the disk works");
             }
             Event::Alarm(on) => node.resources.set_watermark(Watermark::Relative(if on { 0.0 } else { 1.0 })),
-            Event::PageOut => node.squeeze(),
-            Event::Checkpoint => self.upkeep.checkpoint(&node, || {}).expect("the disk works"),
+            Event::PageOut => node.page_out(PageOut::All),
+            Event::Checkpoint => self.upkeep.checkpoint(&**node, || {}).expect("the disk works"),
             Event::HangUp { second } => {
                 let mut client = std::mem::replace(&mut self.clients[usize::from(second)], Client::logging_in(&node));
                 client.hang_up(&node);
@@ -115,12 +131,12 @@ impl World {
         self
     }
 
-    /// Cuts the power, lets `meanwhile` at the files, and recovers.
-    pub fn restart(self, meanwhile: impl FnOnce(&FakeDisk)) -> Result<Self, OpenError> {
+    /// Cuts the power, lets `tamper` at the files, and recovers.
+    pub fn restart(self, tamper: impl FnOnce(&FakeDisk)) -> Result<Self, OpenError> {
         let (disk, now, checks_bodies) = (self.disk.clone(), self.node.clock().now(), self.checks_bodies);
         drop(self);
         disk.cut_power();
-        meanwhile(&disk);
+        tamper(&disk);
         Self::open(disk, now, checks_bodies)
     }
 
@@ -130,11 +146,12 @@ impl World {
         for _ in 0..MOST_ROUNDS {
             let clients = self.clients.iter_mut().chain(&mut self.departed);
             let talked = clients.fold(false, |talked, client| client.turn(node, self.checks_bodies) | talked);
-            let tended = node.services().scheduler.poll(node.clock().now()).map(|queue| node.tend(&queue)).is_some();
+            let maintained =
+                node.services().scheduler.poll(node.clock().now()).map(|queue| node.maintain(&queue)).is_some();
             let journal = &node.store().journal;
-            let wrote = journal.synced() < journal.end();
+            let wrote = journal.uncommitted_bytes() > 0;
             journal.flush().expect("the disk works");
-            if !(talked || tended || wrote) {
+            if !(talked || maintained || wrote) {
                 break;
             }
         }
@@ -158,6 +175,7 @@ impl World {
         }
         assert!(self.node.clients.all().is_empty(), "a connection outlived its client");
         for queue in self.node.vhosts().iter().flat_map(|vhost| vhost.all_queues()) {
+            assert_eq!(queue.read(|state| state.check()), Ok(()));
             let stats = queue.stats();
             assert_eq!(
                 (stats.consumers, stats.unacknowledged),

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::error::{invalid, stopping};
 use super::messages::{GATHERED_BYTES, unix_ms};
-use super::{Admin, ErrorKind, Message, QueueRow, Result};
+use super::{Admin, AdminError, ErrorKind, Message, QueueRow, Result};
 use crate::access::{Permission, ResourceKind};
 use crate::error::Resource;
-use crate::queue::{Page, Queue, Scan, Scanned};
+use crate::queue::{Page, Queue, Scan, Scanned, State};
 use crate::wire::Properties;
 
 /// Messages in the order of delivery, a block at a time, so that any number take little memory.
@@ -60,7 +60,6 @@ impl Admin {
         if self.node.is_stopping() {
             return Err(stopping());
         }
-        let unreadable = |error: io::Error| ErrorKind::Unavailable.error(format!("cannot read the messages: {error}"));
         scan.next().transpose().map_err(unreadable)
     }
 
@@ -89,7 +88,7 @@ impl Admin {
 
     /// How long ago the message at the head of a queue was published.
     pub fn head_age(&self, row: &QueueRow) -> Option<Duration> {
-        let published_at = (row.stats.ready > 0).then(|| row.queue.lock().head_published_at())??;
+        let published_at = (row.stats.ready > 0).then(|| row.queue.read(State::head_published_at))??;
         Some(Duration::from_micros(self.node.clock().now().saturating_sub(published_at)))
     }
 
@@ -126,10 +125,11 @@ impl Admin {
             let (holder, id) = (holder.clone(), message_id.clone());
             let step = move |admin: &Self| {
                 let (count, has_more) = match id {
-                    None => (holder.lock().purge(), false),
-                    Some(id) => {
-                        admin.read(&mut scan)?.map_or((0, false), |page| (drop_by_id(&holder, &page, &id), true))
-                    }
+                    None => (holder.update(|step| step.purge()), false),
+                    Some(id) => match admin.read(&mut scan)? {
+                        Some(page) => (drop_by_id(&holder, &page, &id)?, true),
+                        None => (0, false),
+                    },
                 };
                 if count > 0 {
                     let exchange = Resource::exchange(holder.name(), &holder.vhost);
@@ -139,19 +139,24 @@ impl Admin {
             };
             (scan, total, has_more) = self.scan_step(step).await?;
         }
-        self.all_synced().await.map(|()| total)
+        self.all_committed().await.map(|()| total)
     }
 }
 
-fn drop_by_id(holder: &Arc<Queue>, page: &Page, id: &str) -> u64 {
+fn drop_by_id(holder: &Arc<Queue>, page: &Page, id: &str) -> Result<u64> {
     let has_id = |one: &Scanned| Properties::trusted(one.message.envelope.properties).message_id == Some(id.as_bytes());
-    let mut dropped = 0;
-    for found in page.messages().filter(has_id) {
-        let mut state = holder.lock();
-        if state.take(found.run, page.records.entries()) == found.run {
-            state.settle(found.run);
-            dropped += 1;
-        }
+    let found: Vec<_> = page.messages().filter(has_id).map(|found| found.run).collect();
+    if found.is_empty() {
+        return Ok(0);
     }
-    dropped
+    holder.recall(page).map_err(unreadable)?;
+    Ok(holder.update(|step| {
+        let taken: Vec<_> = found.into_iter().filter(|run| step.take(*run, &page.opened) == *run).collect();
+        taken.iter().for_each(|run| step.settle(*run));
+        taken.len() as u64
+    }))
+}
+
+pub(super) fn unreadable(error: io::Error) -> AdminError {
+    ErrorKind::Unavailable.error(format!("cannot read the messages: {error}"))
 }

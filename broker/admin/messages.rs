@@ -100,7 +100,7 @@ impl Admin {
         self.check_sizes(&messages, encoded.len())?;
         let properties = &Properties::parse(encoded).map_err(invalid)?;
         let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
-        let (mut published, mut position) = (Published::default(), 0);
+        let (mut published, mut position) = (Published::default(), None);
         self.enter(vhost)?;
         while !bodies.is_empty() {
             tokio::select! {
@@ -129,7 +129,7 @@ impl Admin {
             position = committed.position.max(position);
             tokio::task::yield_now().await;
         }
-        self.synced(position).await.map(|()| published)
+        self.committed(position).await.map(|()| published)
     }
 
     fn check_sizes(&self, messages: &Outgoing, properties: usize) -> Result<()> {

@@ -167,19 +167,20 @@ impl Admin {
         self.node.store().define(edits);
     }
 
-    /// Waits until the journal is on disk up to `position`.
-    async fn synced(&self, position: Position) -> Result<()> {
+    /// Waits until the journal is committed up to `position`.
+    async fn committed(&self, position: Option<Position>) -> Result<()> {
+        let Some(position) = position else { return Ok(()) };
         let store = self.node.store();
         tokio::select! {
             biased;
-            () = store.journal.wait_synced(position) => Ok(()),
+            () = store.journal.wait_committed(position) => Ok(()),
             cause = store.volume.failed() => Err(ErrorKind::Unavailable.error(format!("the store has failed: {cause}"))),
         }
     }
 
     /// Waits until every change made so far is on disk.
-    pub async fn all_synced(&self) -> Result<()> {
-        self.synced(self.node.store().journal.end()).await
+    pub async fn all_committed(&self) -> Result<()> {
+        self.committed(Some(self.node.store().journal.end())).await
     }
 
     /// Runs `work`, which reads the disk or is long, where it holds up no connection.

@@ -11,13 +11,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::dead_letters::latest_death;
 use super::error::invalid;
+use super::inspect::unreadable;
 use super::{Admin, Entered, ErrorKind, Result};
 use crate::access::{Permission, ResourceKind};
 use crate::clock::NEVER;
 use crate::queue::death::{DeathEntry, DeathReason};
 use crate::queue::{DELIVERY_COUNT_HEADER, Page, Queue, Scan, Scanned, Sender};
 use crate::resources::Alarm;
-use crate::store::{Envelope, Run};
+use crate::store::{Envelope, Mask, Run};
 use crate::vhost::{Move, ttl_of};
 use crate::wire::{MAX_SHORT_STRING, Properties, Value};
 
@@ -142,7 +143,7 @@ impl Moving {
         if has_more {
             self.mover = Some(mover);
         } else {
-            self.admin.all_synced().await?;
+            self.admin.all_committed().await?;
         }
         Ok(Some(progress))
     }
@@ -199,6 +200,7 @@ impl Mover {
         names.into_iter().for_each(|(name, index)| destinations[index] = self.destination(name));
         self.progress.examined += examined as u64;
         self.matched += chosen.len() as u64;
+        self.source.recall(&page).map_err(unreadable)?;
         self.place(&page, chosen, &destinations);
 
         if page.messages().nth(skipped + examined).is_some() {
@@ -239,8 +241,7 @@ impl Mover {
                 );
             }
             (unplaced, _) = staged.commit(self.admin.node.services(), &self.source, Sender::Operator);
-            let mut state = self.source.lock();
-            unplaced.iter().for_each(|run| state.put_back(*run));
+            self.source.update(|step| unplaced.iter().for_each(|run| step.put_back(*run)));
         }
 
         let mut unplaced = unplaced.into_iter().peekable();
@@ -269,11 +270,9 @@ impl Mover {
                 runs.push(one.scanned.run);
             }
         }
-        let mut taken = [0_u64; 1 << u8::BITS];
-        let mut state = self.source.lock();
-        runs.into_iter().for_each(|run| taken[usize::from(run.word)] |= state.take(run, page.records.entries()).mask);
-        drop(state);
-        chosen.retain(|Chosen { scanned: Scanned { run, .. }, .. }| taken[usize::from(run.word)] & run.mask != 0);
+        let mut taken = Mask::default();
+        self.source.update(|step| runs.into_iter().for_each(|run| taken.add(step.take(run, &page.opened))));
+        chosen.retain(|Chosen { scanned: Scanned { run, .. }, .. }| taken.contains(run.start()));
     }
 
     /// A replayed message gets back the exchange and routing key that it died with, and loses its delivery count.

@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::{Admin, ClientFilter, Result, Totals};
 use crate::config::{Config, DiskLimit, Watermark};
+use crate::ledger::Use;
 use crate::logging::{self, LogLevel};
 use crate::queue::Counters;
 use crate::resources::{Alarm, Readings, allocator_use};
@@ -93,6 +94,10 @@ impl Admin {
     }
 
     /// Memory and disk, against their limits.
+    pub fn memory_share(&self, of: Use) -> u64 {
+        self.node.memory().share(of)
+    }
+
     pub fn readings(&self) -> Readings {
         self.node.resources.readings()
     }
@@ -143,7 +148,7 @@ impl Admin {
         let (resources, services) = (&self.node.resources, self.node.services());
         let (allocated, allocator_slack_bytes) = allocator_use();
         let (message_bytes, journal_buffer_bytes) =
-            (services.memory.resident(), services.store.journal.unsynced_bytes());
+            (services.memory.resident(), services.store.journal.uncommitted_bytes());
         Status {
             uptime: self.node.started.elapsed(),
             readings: resources.readings(),

@@ -76,7 +76,7 @@ impl Admin {
             self.put_global_parameter(parameter);
             is_new
         };
-        self.all_synced().await.map(|()| is_new)
+        self.all_committed().await.map(|()| is_new)
     }
 
     pub async fn clear_global_parameter(&self, name: &str) -> Result<()> {
@@ -90,7 +90,7 @@ impl Admin {
             self.apply_cluster_name();
         }
         self.log(format_args!("global parameter '{name}' was cleared"));
-        self.all_synced().await
+        self.all_committed().await
     }
 
     /// Sets an operator policy or a vhost's limits. Returns whether the parameter is new.

@@ -53,7 +53,7 @@ impl Admin {
             self.vhost(vhost)?;
             change()
         };
-        self.all_synced().await.map(|()| outcome)
+        self.all_committed().await.map(|()| outcome)
     }
 
     /// Returns whether the user had none there before.

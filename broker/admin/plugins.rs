@@ -40,6 +40,6 @@ impl Admin {
             self.store(&*enabled);
             self.log(format_args!("the enabled plugins are {:?}", enabled.names));
         }
-        self.all_synced().await
+        self.all_committed().await
     }
 }

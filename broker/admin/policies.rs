@@ -106,6 +106,6 @@ impl Admin {
             Ok(outcome)
         };
         let outcome = self.off_thread(apply).await?;
-        self.all_synced().await.map(|()| outcome)
+        self.all_committed().await.map(|()| outcome)
     }
 }

@@ -10,8 +10,8 @@ use super::error::invalid;
 use super::messages::BATCH_BYTES;
 use super::{Admin, ErrorKind, Message, Phase, Result};
 use crate::error::Resource;
-use crate::queue::{ConsumerId, ConsumerSpec, Disposition, Queue, Recipient, Requeue};
-use crate::store::Run;
+use crate::queue::{ConsumerId, ConsumerSpec, Disposition, Queue, Recipient, Requeue, Step};
+use crate::store::{Position, Run};
 use crate::vhost::VHost;
 
 /// The most that may be unacknowledged.
@@ -31,6 +31,8 @@ pub struct Subscription {
     to_deliver: u64,
     to_acknowledge: u64,
     until_empty: bool,
+    /// Messages that have been collected, and what must be committed before the caller may see them.
+    collected: Option<(Deliveries, Option<Position>)>,
 }
 
 pub struct Deliveries {
@@ -69,7 +71,7 @@ impl Admin {
         let spec =
             ConsumerSpec { recipient, no_ack: false, exclusive: false, priority: 0, prefetch: prefetch(count), shared };
         let in_use = || ErrorKind::Conflict.error(format!("{} is in exclusive use", Resource::queue(name, vhost)));
-        let id = queue.lock().add_consumer(spec).ok_or_else(in_use)?;
+        let id = queue.update(|step| step.add_consumer(spec)).ok_or_else(in_use)?;
         Ok(Subscription {
             admin: self.clone(),
             vhost: entered.vhost,
@@ -80,6 +82,7 @@ impl Admin {
             to_deliver: count,
             to_acknowledge: count,
             until_empty,
+            collected: None,
         })
     }
 }
@@ -88,8 +91,13 @@ impl Subscription {
     /// Waits for messages, or for the end of them. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Deliveries> {
         loop {
-            let deliveries = self.collect()?;
-            if deliveries.last || !deliveries.messages.is_empty() {
+            if self.collected.is_none() {
+                let collected = self.queue.clone().update(|step| self.collect(step))?;
+                self.collected =
+                    Some(collected).filter(|(deliveries, _)| deliveries.last || !deliveries.messages.is_empty());
+            }
+            self.admin.committed(self.collected.as_ref().and_then(|(_, after)| *after)).await?;
+            if let Some((deliveries, _)) = self.collected.take() {
                 return Ok(deliveries);
             }
             tokio::select! {
@@ -99,31 +107,31 @@ impl Subscription {
         }
     }
 
-    fn collect(&mut self) -> Result<Deliveries> {
-        let mut state = self.queue.lock();
-        if state.is_deleted() {
+    fn collect(&mut self, step: &mut Step) -> Result<(Deliveries, Option<Position>)> {
+        if step.is_deleted() {
             let queue = Resource::queue(self.queue.name(), &self.vhost.name);
             return Err(ErrorKind::NoSuchQueue.error(format!("{queue} was deleted")));
         }
-        let (mut messages, mut size) = (Vec::new(), 0);
+        let (mut messages, mut size, mut after) = (Vec::new(), 0, None);
         if self.to_deliver > 0 {
-            state.collect(self.id, |delivery| {
+            step.collect(self.id, |delivery| {
                 for (message, redelivered, delivery_count) in delivery.messages() {
                     let message = Message::copy(message, redelivered, self.admin.node.clock()).counted(delivery_count);
                     size += message.size();
                     messages.push(message);
                 }
                 self.unacknowledged.push_back(delivery.run);
+                after = after.max(delivery.after);
                 size < BATCH_BYTES
             });
         }
         self.to_deliver = self.to_deliver.saturating_sub(messages.len() as u64);
-        let is_empty = state.stats().ready == 0 && !state.has_uncollected(self.id);
+        let is_empty = step.stats().ready == 0 && !step.has_uncollected(self.id);
         let last = self.to_deliver == 0 || (self.until_empty && is_empty);
         if last {
-            state.remove_consumer(self.id);
+            step.remove_consumer(self.id);
         }
-        Ok(Deliveries { messages, last })
+        Ok((Deliveries { messages, last }, after))
     }
 
     /// Acknowledges the oldest `count` deliveries.
@@ -132,36 +140,37 @@ impl Subscription {
             return Err(invalid(format!("cannot acknowledge {count} messages: fewer are unacknowledged")));
         }
         self.to_acknowledge -= count;
-        let mut state = self.queue.lock();
-        state.reconsider(self.id, Some(prefetch(self.to_acknowledge)));
-        while count > 0
-            && let Some(run) = self.unacknowledged.pop_front()
-        {
-            let done = run.first(count.min(run.count().into()) as u32);
-            state.dispose(done, Some(self.id), Disposition::Ack);
-            count -= u64::from(done.count());
-            if done != run {
-                self.unacknowledged.push_front(run.with_mask(run.mask & !done.mask));
+        self.queue.update(|step| {
+            step.reconsider(self.id, Some(prefetch(self.to_acknowledge)));
+            while count > 0
+                && let Some(run) = self.unacknowledged.pop_front()
+            {
+                let done = run.first(count.min(run.count().into()) as u32);
+                step.dispose(done, Some(self.id), Disposition::Ack);
+                count -= u64::from(done.count());
+                if done != run {
+                    self.unacknowledged.push_front(run.with_mask(run.mask & !done.mask));
+                }
             }
-        }
+        });
         Ok(())
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let why = if self.admin.phase() == Phase::Stopping { Requeue::Interrupted } else { Requeue::Failed };
-        let mut state = self.queue.lock();
-        state.remove_consumer(self.id);
-        // Only the oldest can have been the trouble. The rest were merely read ahead.
-        let mut at_fault = 1;
-        for run in self.unacknowledged.drain(..) {
-            let blamed = run.first(std::mem::take(&mut at_fault));
-            state.dispose(blamed, None, Disposition::Requeue(why));
-            state.dispose(run.with_mask(run.mask & !blamed.mask), None, Disposition::Requeue(Requeue::Interrupted));
-        }
-        drop(state);
-        if self.queue.spec.auto_delete && why == Requeue::Failed {
+        let why = if self.admin.phase() == Phase::Stopping { Requeue::Interrupted } else { Requeue::Abandoned };
+        self.queue.update(|step| {
+            step.remove_consumer(self.id);
+            // Only the oldest can have been the trouble. The rest were merely read ahead.
+            let mut at_fault = 1;
+            for run in self.unacknowledged.drain(..) {
+                let blamed = run.first(std::mem::take(&mut at_fault));
+                step.dispose(blamed, None, Disposition::Requeue(why));
+                step.dispose(run.with_mask(run.mask & !blamed.mask), None, Disposition::Requeue(Requeue::Interrupted));
+            }
+        });
+        if self.queue.spec.auto_delete && why == Requeue::Abandoned {
             self.vhost.retire_queue(&self.queue, |state| state.stats().consumers == 0);
         }
     }

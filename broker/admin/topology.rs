@@ -41,7 +41,7 @@ impl Admin {
         if changed {
             self.log(change);
         }
-        self.synced(position).await.map(|()| outcome)
+        self.committed(position).await.map(|()| outcome)
     }
 
     /// Returns whether the queue is new. One that exists must be equivalent.
@@ -68,7 +68,7 @@ impl Admin {
         let entered = self.enter(vhost)?;
         let (purged, position) = entered.vhost.purge(name, entered.actor())?;
         self.log(format_args!("{} was purged of {purged} message(s)", Resource::queue(name, vhost)));
-        self.synced(position).await.map(|()| purged)
+        self.committed(position).await.map(|()| purged)
     }
 
     /// Returns whether the exchange is new. One that exists must be equivalent.

@@ -163,7 +163,7 @@ impl Admin {
             existing
         };
         self.log(format_args!("user '{name}' {change}"));
-        self.all_synced().await.map(|()| existing.is_none())
+        self.all_committed().await.map(|()| existing.is_none())
     }
 
     /// Also deletes the user's permissions, and closes the user's connections.
@@ -177,6 +177,6 @@ impl Admin {
         self.log(format_args!("user '{name}' was deleted"));
         let theirs = ClientFilter { user: Some(name), ..ClientFilter::default() };
         close(&self.clients(theirs), &format!("user '{name}' is deleted"));
-        self.all_synced().await
+        self.all_committed().await
     }
 }

@@ -87,7 +87,7 @@ impl Admin {
             self.store_vhost(spec)?
         };
         self.log(format_args!("vhost '{name}' {}", if is_new { "was added" } else { change }));
-        self.all_synced().await.map(|()| is_new)
+        self.all_committed().await.map(|()| is_new)
     }
 
     pub(super) fn vhost_or_new(&self, name: &str) -> Result<VHostSpec> {
@@ -128,6 +128,6 @@ impl Admin {
             Ok(())
         };
         self.off_thread(delete).await?;
-        self.all_synced().await
+        self.all_committed().await
     }
 }

@@ -2,12 +2,12 @@
 
 mod channel;
 mod connection;
-mod held;
 mod input;
 mod output;
 mod refusals;
 mod session;
 mod socket;
+mod unfinished;
 mod unread;
 
 pub use connection::Connection;

@@ -5,13 +5,13 @@ use std::io::IoSlice;
 
 use bytes::Bytes;
 
-use crate::store::{Body, Position};
+use crate::store::{Body, Committed, Position};
 use crate::wire::{FrameKind, Method, frame};
 
 /// Something that takes its place at an offset of the packed bytes.
 enum Insert {
     Shared(Bytes),
-    /// Nothing further is sent until the journal has synced this position.
+    /// Nothing further is sent until the journal has committed this position.
     Gate(Position),
 }
 
@@ -21,7 +21,7 @@ pub struct Output {
     sent: usize,
     inserts: VecDeque<(usize, Insert)>,
     shared_len: usize,
-    last_gate: Position,
+    last_gate: Option<Position>,
     pub frame_max: u32,
     /// Deliveries are added while fewer bytes than this wait.
     pub delivery_room: usize,
@@ -59,10 +59,11 @@ impl Output {
         self.shared_len += body.len();
     }
 
-    /// Holds back all that is added from now on until `position` is on disk.
-    pub fn hold_until(&mut self, position: Position) {
-        if position > self.last_gate {
-            self.last_gate = position;
+    /// Holds back all that is added from now on until `position` is committed.
+    #[inline]
+    pub fn hold_until(&mut self, position: Option<Position>) {
+        if let Some(position) = position.filter(|_| position > self.last_gate) {
+            self.last_gate = Some(position);
             // Changes that want no reply would otherwise leave a gate each, with no write to clear them.
             self.inserts.pop_back_if(|(at, last)| *at == self.packed.len() && matches!(last, Insert::Gate(_)));
             self.inserts.push_back((self.packed.len(), Insert::Gate(position)));
@@ -107,16 +108,16 @@ impl Output {
     }
 
     /// The position that the first closed gate waits for.
-    pub fn first_gate(&self, synced: Position) -> Option<Position> {
+    pub fn first_gate(&self, committed: Committed) -> Option<Position> {
         let closed = |(_, insert): &(usize, Insert)| match insert {
-            Insert::Gate(position) if *position > synced => Some(*position),
+            Insert::Gate(position) if !committed.covers(*position) => Some(*position),
             _ => None,
         };
-        (self.last_gate > synced).then(|| self.inserts.iter().find_map(closed))?
+        (!committed.covers(self.last_gate)).then(|| self.inserts.iter().find_map(closed))?
     }
 
     /// Fills `slices` with what may be sent now, and returns how many it used.
-    pub fn sendable<'a>(&'a self, synced: Position, slices: &mut [IoSlice<'a>]) -> usize {
+    pub fn sendable<'a>(&'a self, committed: Committed, slices: &mut [IoSlice<'a>]) -> usize {
         let (mut used, mut from) = (0, self.sent);
         let mut add = |bytes: &'a [u8]| {
             if !bytes.is_empty() && used < slices.len() {
@@ -127,7 +128,7 @@ impl Output {
         };
         for (at, insert) in &self.inserts {
             let goes_on = match insert {
-                Insert::Gate(position) if *position <= synced => continue,
+                Insert::Gate(position) if committed.covers(*position) => continue,
                 Insert::Gate(_) => {
                     add(&self.packed[from..*at]);
                     false
@@ -143,14 +144,14 @@ impl Output {
         used
     }
 
-    /// Drops `len` bytes that [`Output::sendable`] gave for the same `synced`.
-    pub fn advance(&mut self, mut len: usize, synced: Position) {
+    /// Drops `len` bytes that [`Output::sendable`] gave for the same `committed`.
+    pub fn advance(&mut self, mut len: usize, committed: Committed) {
         while let Some((at, insert)) = self.inserts.front_mut() {
             let packed = len.min(*at - self.sent);
             (self.sent, len) = (self.sent + packed, len - packed);
             match insert {
                 _ if self.sent < *at => break,
-                Insert::Gate(position) if *position > synced => break,
+                Insert::Gate(position) if !committed.covers(*position) => break,
                 Insert::Gate(_) => {}
                 Insert::Shared(bytes) => {
                     let shared = len.min(bytes.len());
@@ -189,11 +190,15 @@ impl Output {
 mod tests {
     use super::*;
 
+    fn at(bytes: usize) -> Position {
+        Position::START + bytes as u64
+    }
+
     #[test]
     fn gates_with_nothing_between_them_are_one() {
         let mut output = Output::default();
-        (1..=1000).for_each(|position| output.hold_until(position));
-        assert_eq!((output.inserts.len(), output.first_gate(999)), (1, Some(1000)));
+        (1..=1000).for_each(|position| output.hold_until(Some(at(position))));
+        assert_eq!((output.inserts.len(), output.first_gate(Committed::assumed(at(999)))), (1, Some(at(1000))));
     }
 
     #[test]
@@ -208,7 +213,7 @@ mod tests {
                     _ if step > 60 && output.is_empty() => break,
                     0 if step <= 60 => {
                         gates.push(expected.len());
-                        output.hold_until(gates.len() as u64);
+                        output.hold_until(Some(at(gates.len())));
                     }
                     1 if step <= 60 => {
                         output.content(
@@ -221,10 +226,10 @@ mod tests {
                     2 => synced = gates.len().min(synced + 1),
                     _ => {
                         let mut slices = [IoSlice::new(&[]); 3];
-                        let used = output.sendable(synced as u64, &mut slices);
+                        let used = output.sendable(Committed::assumed(at(synced)), &mut slices);
                         let before = got.len();
                         got.extend(slices[..used].iter().flat_map(|slice| slice.iter()).take(body.len()));
-                        output.advance(got.len() - before, synced as u64);
+                        output.advance(got.len() - before, Committed::assumed(at(synced)));
                         assert!(gates.get(synced).is_none_or(|gate| got.len() <= *gate), "seed {seed}");
                     }
                 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::held::Held;
 use super::output::Output;
-use super::unread;
+use super::unfinished::Unfinished;
 use crate::access::Grant;
 use crate::clock::{Micros, NEVER};
+use crate::ledger::Use;
 use crate::node::Node;
 use crate::node::clients::{Asker, Client, ConsumerKey};
-use crate::queue::Queue;
+use crate::queue::{Queue, State};
 use crate::store::{Position, QueueId, Records};
-use crate::vhost::{Actor, Committed, Publisher, VHost};
+use crate::vhost::{Actor, Publisher, Receipt, VHost};
 use crate::wire::{Table, Value};
 
 /// What the client said about itself that changes how it is served.
@@ -44,7 +44,7 @@ impl Capabilities {
 #[derive(Default)]
 pub struct Load {
     /// The journal position after the last durable one.
-    pub published_through: Position,
+    pub published_through: Option<Position>,
     /// Since the connection was last paced: whether there were any, wrote the journal, or found a queue behind.
     pub published: bool,
     pub wrote_journal: bool,
@@ -52,13 +52,13 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn commit(&mut self, publisher: &mut Publisher) -> Committed {
+    pub fn commit(&mut self, publisher: &mut Publisher) -> Receipt {
         let published = publisher.weight() > 0;
         let outcome = publisher.commit();
         if published {
             self.published_through = self.published_through.max(outcome.position);
             self.published = true;
-            self.wrote_journal |= outcome.position > 0;
+            self.wrote_journal |= outcome.position.is_some();
             self.found_queue_behind |= outcome.behind;
         }
         outcome
@@ -86,7 +86,7 @@ pub struct Session {
     pub proposed_name: Option<String>,
     pub exclusive_queues: HashMap<QueueId, Arc<Queue>>,
     pub load: Load,
-    pub held: Held,
+    pub unfinished: Unfinished,
     /// No channel's consumer time-out comes before this.
     pub next_timeout: Micros,
     /// The client is gone. What it sent still counts, but it takes no more messages.
@@ -98,7 +98,7 @@ pub struct Session {
 impl Session {
     pub fn new(node: Arc<Node>, client: Arc<Client>, vhost: Arc<VHost>, grant: Arc<Grant>, output: Output) -> Self {
         Self {
-            held: Held::new(node.clone()),
+            unfinished: Unfinished::new(node.clone()),
             hung_up: false,
             capabilities: Capabilities::of(&client.profile.properties),
             publisher: Publisher::new(vhost.clone(), Some(grant.clone()), false),
@@ -124,14 +124,14 @@ impl Session {
     pub fn own(&mut self, queue: &Arc<Queue>) {
         // Those deleted meanwhile are cleared out only when the map would have to grow.
         if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
-            self.exclusive_queues.retain(|_, queue| !queue.lock().is_deleted());
+            self.exclusive_queues.retain(|_, queue| !queue.read(State::is_deleted));
             self.exclusive_queues.reserve(self.exclusive_queues.len());
         }
         self.exclusive_queues.insert(queue.id, queue.clone());
     }
 
     pub fn reply_directly(&self, asker: &Asker, reply: Records) {
-        self.node.clients.reply(asker, reply, unread::most_in_broker(&self.node));
+        self.node.clients.reply(asker, reply, self.node.memory().share(Use::UnreadReplies));
     }
 
     pub fn actor(&self) -> Actor<'_> {

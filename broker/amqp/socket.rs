@@ -141,9 +141,9 @@ impl<T: Transport> Task<'_, T> {
     fn write(&mut self, context: &mut Context, now: Micros) -> Io {
         let (journal, output) = (&self.node.store().journal, self.connection.output());
         let mut stream = Pin::new(&mut self.stream);
-        let synced = journal.synced();
+        let committed = journal.committed();
         let mut slices = [IoSlice::new(&[]); 64];
-        let outcome = match output.sendable(synced, &mut slices) {
+        let outcome = match output.sendable(committed, &mut slices) {
             0 => Poll::Ready(Ok(None)),
             1 => stream.as_mut().poll_write(context, &slices[0]).map_ok(Some),
             used => stream.as_mut().poll_write_vectored(context, &slices[..used]).map_ok(Some),
@@ -152,12 +152,12 @@ impl<T: Transport> Task<'_, T> {
         _ = stream.poll_flush(context);
         match outcome {
             Poll::Pending => Io::Waiting,
-            Poll::Ready(Ok(None)) => match output.first_gate(synced) {
-                Some(position) if journal.poll_synced(position, context.waker()).is_ready() => Io::Moved(0),
+            Poll::Ready(Ok(None)) => match output.first_gate(committed) {
+                Some(position) if journal.poll_committed(position, context.waker()).is_ready() => Io::Moved(0),
                 _ => Io::NotWanted,
             },
             Poll::Ready(Ok(Some(len @ 1..))) => {
-                output.advance(len, synced);
+                output.advance(len, committed);
                 self.connection.sent(len, now);
                 Io::Moved(len)
             }

@@ -3,18 +3,12 @@
 //! Deliveries do not count. They have their own bound, and a consumer must be able to ack while they wait.
 
 use super::output::Output;
+use crate::ledger::{Share, Use};
 use crate::node::Node;
-use crate::node::clients::Share;
 
 const MOST_PER_CONNECTION: usize = 2 << 20;
 /// What a connection may always have. Only the rest is pooled, so a client that reads touches nothing shared.
 const UNPOOLED: usize = 16 << 10;
-
-/// The bound over all connections, on unread replies and again on direct replies.
-#[inline]
-pub fn most_in_broker(node: &Node) -> u64 {
-    (node.resources.watermark() / 8).max(16 << 20)
-}
 
 pub struct Unread {
     share: Share,
@@ -24,14 +18,15 @@ pub struct Unread {
 
 impl Unread {
     pub fn new(node: &Node) -> Self {
-        Self { share: node.clients.unread_replies.share(), deliveries: 0 }
+        Self { share: node.memory().unread_replies.share(), deliveries: 0 }
     }
 
     /// Settles how full the output may get before frames are left unhandled.
     #[inline]
     pub fn limit(&mut self, node: &Node, output: &mut Output) {
         self.deliveries = self.deliveries.min(output.packed_len());
-        let replies = if self.share.total() > most_in_broker(node) { UNPOOLED } else { MOST_PER_CONNECTION };
+        let replies =
+            if self.share.total() > node.memory().share(Use::UnreadReplies) { UNPOOLED } else { MOST_PER_CONNECTION };
         output.most_packed = self.deliveries + replies;
     }
 

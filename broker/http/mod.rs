@@ -36,6 +36,7 @@ use self::history::History;
 use self::sessions::Sessions;
 use self::unsent::Unsent;
 use crate::admin::{Admin, Phase};
+use crate::ledger::Use;
 
 /// How many listings may be worked on at once. It bounds the processor time and memory that they take from messages.
 const LISTINGS: usize = 4;
@@ -43,8 +44,6 @@ const LISTINGS: usize = 4;
 const GATHERINGS: usize = 4;
 /// The same for the Prometheus port, which may need no login and so must not take the places of those who have one.
 const SCRAPES: usize = 2;
-/// Unread replies may take an eighth of the memory watermark, or this if it is more.
-const LEAST_UNSENT_BYTES: usize = 64 << 20;
 
 /// What all requests share.
 struct Site {
@@ -64,7 +63,7 @@ impl Site {
     }
 
     fn unsent_budget(&self) -> usize {
-        LEAST_UNSENT_BYTES.max(self.admin.readings().watermark_bytes() as usize / 8)
+        self.admin.memory_share(Use::UnsentHttp) as usize
     }
 }
 

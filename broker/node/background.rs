@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::{Node, Upkeep};
+use super::{Compactor, Node, Upkeep};
+use crate::queue::PageOut;
 
 /// Workers spend their time waiting for reads, so there are more of them than a small machine has cores.
 const WORKERS: usize = 4;
@@ -27,9 +28,10 @@ impl Background {
         let mut threads = vec![
             spawn("journal", node, &stopping, |node, _| node.store().journal.run())?,
             spawn("watch", node, &stopping, watch)?,
+            spawn("compactor", node, &stopping, compact)?,
         ];
         for _ in 0..WORKERS {
-            threads.push(spawn("queues", node, &stopping, tend_queues)?);
+            threads.push(spawn("queues", node, &stopping, maintain_queues)?);
         }
         let upkeep = spawn("upkeep", node, &stopping, keep_up)?;
         Ok(Self { node: node.clone(), stopping, threads, upkeep })
@@ -43,7 +45,7 @@ impl Background {
         let panicked = |_| io::Error::other("a background thread panicked");
         self.threads.iter().map(JoinHandle::thread).chain([self.upkeep.thread()]).for_each(thread::Thread::unpark);
         self.threads.into_iter().try_for_each(|thread| thread.join().map_err(panicked))?;
-        self.upkeep.join().map_err(panicked)?.finish(&self.node)
+        self.node.finish(&mut self.upkeep.join().map_err(panicked)?)
     }
 }
 
@@ -57,38 +59,59 @@ fn spawn<T: Send + 'static>(
     thread::Builder::new().name(name.into()).spawn(move || run(&node, &stopping))
 }
 
-fn tend_queues(node: &Node, _: &AtomicBool) {
+fn maintain_queues(node: &Node, _: &AtomicBool) {
     while let Some(queue) = node.services().scheduler.next(node.clock()) {
-        node.tend(&queue);
+        node.maintain(&queue);
     }
 }
 
 fn watch(node: &Node, stopping: &AtomicBool) {
-    let mut brisk_until = Instant::now();
+    let (memory, mut brisk_until) = (node.memory(), Instant::now());
     while !stopping.load(Relaxed) {
-        node.watch_clock();
-        let before = node.services().memory.paged_out();
+        let (before, room_wanted) = (memory.paged_out(), memory.take_room_wanted());
         if node.resources.measure() {
-            node.squeeze();
+            node.page_out(PageOut::All);
+        } else if room_wanted {
+            node.page_out(PageOut::Cached);
         }
         thread::park_timeout(if Instant::now() < brisk_until { BRISK } else { RELAXED });
-        if node.services().memory.paged_out() > before || node.services().memory.is_over_ceiling() {
+        if memory.paged_out() > before || memory.is_over_ceiling() || room_wanted {
             brisk_until = Instant::now() + 10 * RELAXED;
         }
     }
 }
 
+/// Logs the first failure of a row.
+fn report<T>(outcome: &io::Result<T>, is_failing: &mut bool, work: &str) {
+    if let Err(error) = outcome
+        && !*is_failing
+    {
+        tracing::error!("{work} failed, and will be tried again: {error}");
+    }
+    *is_failing = outcome.is_err();
+}
+
 fn keep_up(node: &Node, stopping: &AtomicBool) -> Upkeep {
-    let (mut upkeep, mut failing) = (Upkeep::default(), false);
+    let (mut upkeep, mut is_failing, mut unsaved_skew) = (Upkeep::default(), false, None);
     while !stopping.load(Relaxed) {
-        let outcome = upkeep.step(node);
-        if let Err(error) = &outcome
-            && !failing
-        {
-            tracing::error!("the store's upkeep failed, and will be tried again: {error}");
+        if let Some(skew) = node.clock().notice_jump() {
+            tracing::info!("the system clock has been set; deadlines are not affected");
+            unsaved_skew = Some(skew);
         }
-        failing = outcome.is_err();
-        thread::park_timeout(if outcome.is_ok_and(|busy| busy) { BRISK } else { RELAXED });
+        // Once it is stored, a restart moves no deadline either.
+        unsaved_skew.take_if(|skew| node.store().store_clock_skew(*skew).is_ok());
+        let outcome = upkeep.step(&**node);
+        report(&outcome, &mut is_failing, "the store's upkeep");
+        let is_busy = outcome.is_ok_and(|is_busy| is_busy);
+        thread::park_timeout(if is_busy { BRISK } else { RELAXED });
     }
     upkeep
+}
+
+fn compact(node: &Node, stopping: &AtomicBool) {
+    let (mut compactor, mut is_failing) = (Compactor::default(), false);
+    while !stopping.load(Relaxed) {
+        report(&compactor.step(&**node, || stopping.load(Relaxed)), &mut is_failing, "compaction");
+        thread::park_timeout(2 * RELAXED);
+    }
 }

@@ -1,29 +1,20 @@
 //! The vhosts and their store, with no thread, socket or system clock: what the crash simulation runs.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
 
-use crate::clock::Clock;
+use super::replica::Replica;
+use super::upkeep::{Backlogs, Upkeep};
+use crate::clock::{Clock, Micros};
+use crate::ledger::Ledger;
 use crate::queue::spec::QueueType;
-use crate::queue::{Counters, MessageMemory, Queue, Recovered, Scheduler, Services};
+use crate::queue::{Counters, PageOut, Queue, Services};
 use crate::store::disk::Disk;
-use crate::store::{Definition, Edits, OpenError, Position, Sizes, Store};
+use crate::store::{Edits, OpenError, Position, Sizes, Store};
 use crate::vhost::{self, Shared, VHost, VHostSpec};
-
-/// How far the wall clock is ahead of the broker's time line.
-#[derive(Serialize, Deserialize)]
-struct ClockSkew {
-    micros: i64,
-}
-
-impl Definition for ClockSkew {
-    const KIND: &str = "clock";
-
-    fn key(&self) -> impl Serialize {}
-}
 
 pub struct Engine {
     shared: Arc<Shared>,
@@ -38,19 +29,19 @@ impl Engine {
         clock: impl FnOnce(i64) -> Clock,
         default_queue_type: QueueType,
     ) -> Result<Self, OpenError> {
-        let mut recovered = Recovered::default();
-        let store = Store::open(disk, sizes, &mut recovered)?;
-        let clock = clock(store.definitions::<ClockSkew>()?.first().map_or(0, |skew| skew.micros));
-        let services =
-            Arc::new(Services { store, clock, scheduler: Scheduler::default(), memory: MessageMemory::default() });
+        Self::promote(Replica::open(disk, sizes, clock)?, default_queue_type)
+    }
+
+    /// Takes the lead of all that `replica` holds.
+    pub fn promote(replica: Replica, default_queue_type: QueueType) -> Result<Self, OpenError> {
+        let (services, queues) = replica.resign()?;
         let shared = Arc::new(Shared {
             services,
             default_queue_type,
-            last_queue_id: 0.into(),
             retired: Default::default(),
             queue_churn: Default::default(),
         });
-        Ok(Self { vhosts: vhost::recover(&shared, recovered)?.into(), shared })
+        Ok(Self { vhosts: vhost::recover(&shared, queues)?.into(), shared })
     }
 
     #[inline]
@@ -61,6 +52,11 @@ impl Engine {
     #[inline]
     pub fn store(&self) -> &Store {
         &self.services().store
+    }
+
+    #[inline]
+    pub fn memory(&self) -> &Ledger {
+        &self.services().memory
     }
 
     #[inline]
@@ -109,7 +105,7 @@ impl Engine {
         let mut editor = vhost.edit().ok()?;
         editor.edits = also;
         editor.delete_vhost();
-        Some(editor.finish())
+        editor.finish()
     }
 
     /// The [`VHost::all_backlogs`] of every vhost.
@@ -126,30 +122,48 @@ impl Engine {
         *self.shared.queue_churn.lock()
     }
 
-    /// Gives a queue from the [`Scheduler`] its turn.
-    pub fn tend(&self, queue: &Arc<Queue>) {
+    /// Gives a queue from the scheduler its turn.
+    pub fn maintain(&self, queue: &Arc<Queue>) {
         if let Some(vhost) = self.vhost(&queue.vhost) {
-            vhost.tend(queue);
+            vhost.maintain(queue);
         }
-        queue.tended();
+        queue.end_maintenance();
     }
 
     /// Has every queue page out.
-    pub fn squeeze(&self) {
-        self.all_backlogs()
-            .iter()
-            .filter(|queue| queue.stats().memory_bytes > 0)
-            .for_each(|queue| queue.lock().squeeze());
+    pub fn page_out(&self, how_much: PageOut) {
+        for queue in self.all_backlogs().iter().filter(|queue| queue.stats().memory_bytes > 0) {
+            queue.update(|step| step.ask_to_page_out(how_much));
+        }
     }
 
-    /// Stores the skew if the wall clock has been set, so that a restart moves no deadline either.
-    pub fn watch_clock(&self) {
-        if let Some(micros) = self.clock().notice_jump() {
-            tracing::info!("the system clock has been set; deadlines are not affected");
-            let mut edits = Edits::default();
-            edits.put(&ClockSkew { micros });
-            self.store().define(edits);
+    /// The end of a clean stop, when nothing else is running.
+    pub fn finish(&self, upkeep: &mut Upkeep) -> io::Result<()> {
+        self.all_backlogs().iter().for_each(|queue| queue.update(|step| step.withdraw_frontier()));
+        self.store().journal.flush()?;
+        match upkeep.checkpoint(self, || {}) {
+            Err(error) if self.store().volume.failure().is_none() => {
+                tracing::warn!("no checkpoint at the stop, so the next start replays the journal: {error}");
+                Ok(())
+            }
+            outcome => outcome,
         }
+    }
+}
+
+impl Backlogs for Engine {
+    type Queue = Arc<Queue>;
+
+    fn services(&self) -> &Services {
+        &self.shared.services
+    }
+
+    fn now(&self) -> Micros {
+        self.clock().now()
+    }
+
+    fn backlogs(&self) -> Vec<Arc<Queue>> {
+        self.all_backlogs()
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod background;
 pub mod clients;
+mod compactor;
 mod engine;
+mod replica;
 mod upkeep;
 
 use std::ops::Deref;
@@ -14,11 +16,14 @@ use parking_lot::Mutex;
 
 pub use self::background::Background;
 use self::clients::Clients;
+pub use self::compactor::Compactor;
 pub use self::engine::Engine;
-pub use self::upkeep::Upkeep;
+pub use self::replica::Replica;
+pub use self::upkeep::{Backlogs, Upkeep};
 use crate::access::Access;
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::ledger::Use;
 use crate::login::Logins;
 use crate::resources::Resources;
 use crate::store::disk::Folder;
@@ -77,7 +82,7 @@ impl Node {
     #[inline]
     pub fn buffer_allowance(&self) -> usize {
         const BUFFERS_EACH: u64 = 3;
-        let budget = (self.resources.watermark() / 8).max(16 << 20);
+        let budget = self.memory().share(Use::ConnectionBuffers);
         (budget / (BUFFERS_EACH * self.clients.count().max(1))).clamp(4 << 10, 256 << 10) as usize
     }
 

@@ -1,54 +1,61 @@
-//! One queue: its definition, its settings, and its state behind a lock.
+//! One queue: its definition, and its state behind a lock.
 //!
-//! Whatever is done under the lock takes effect when the [`Guard`] is dropped: consumers are dealt to, the journal
-//! is told, and a background worker is called for what needs the disk or another queue.
+//! | Part | Job |
+//! | --- | --- |
+//! | `core/` | The messages and keys, changed only by applying what the journal records |
+//! | `storage/` | Writing the core to segments and reading it back |
+//! | `passive.rs` | Cores that follow a journal: at a start, and on a follower |
+//! | `state/` | What a leader decides: deliveries, expiry, dead letters and paging |
+//! | `step.rs`, `chores.rs` | What a leader does under the lock, and what its workers do outside it |
 
-mod backlog;
-mod block;
+mod chores;
 mod consumers;
+mod core;
 pub mod death;
 pub mod keys;
-mod memory;
+mod passive;
 mod queue_type;
-mod reading;
 mod scan;
 mod scheduler;
-mod seen_keys;
 pub mod settings;
 pub mod spec;
 mod state;
 mod stats;
-mod writing;
+mod step;
+pub mod storage;
 
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 pub use self::consumers::{ConsumerId, ConsumerSpec, Recipient, SharedPrefetch};
-pub use self::memory::MessageMemory;
-pub use self::reading::Opened;
+pub use self::core::Core;
+pub use self::passive::{PassiveQueue, PassiveQueues};
 pub use self::scan::{Page, Scan, Scanned};
 pub use self::scheduler::Scheduler;
 use self::settings::QueueSettings;
 use self::spec::QueueSpec;
-pub use self::state::{Delivery, Departure, Disposition, Fetched, Pressure, Recovered, Requeue, Sender, State};
+pub use self::state::{CheckedKeys, Delivery, Departure, Disposition, Fetched, PageOut, Requeue, Sender, State};
 pub use self::stats::{Counters, Stats};
+use self::step::Inner;
+pub use self::step::{Chore, Step};
+pub use self::storage::Opened;
+use self::storage::StoredQueue;
 use crate::clock::{Clock, Micros, NEVER};
-use crate::store::{Change, Position, QueueId, Records, Store};
+use crate::ledger::Ledger;
+use crate::store::{QueueId, Store};
 
 /// Tells a consumer how often a message was requeued.
 pub const DELIVERY_COUNT_HEADER: &str = "x-delivery-count";
-
-const LONGEST_BACK_OFF: Micros = 64_000;
-const WARNING_INTERVAL: Micros = 10_000_000;
 
 /// What all queues share.
 pub struct Services {
     pub store: Store,
     pub clock: Clock,
     pub scheduler: Scheduler,
-    pub memory: MessageMemory,
+    pub memory: Ledger,
 }
 
 /// What a queue is, for as long as it lives.
@@ -74,29 +81,10 @@ pub struct Queue {
     identity: Identity,
     services: Arc<Services>,
     inner: Mutex<Inner>,
-    /// A copy of the state's figures, so that a listing never waits for a busy queue.
+    writing: Mutex<()>,
+    /// Copies of what the state knows, so that a listing never waits for a busy queue, nor a publisher locks it twice.
     stats: Mutex<Stats>,
-}
-
-struct Inner {
-    state: State,
-    /// The queue is with a worker, or in line for one.
-    tending: bool,
-    timer: Micros,
-    /// For each [`Chore`], when it may next be tried.
-    paused_until: [Micros; 3],
-    last_pause: [Micros; 3],
-    quiet_until: Micros,
-    /// Its resident and cached bytes as [`MessageMemory`] knows them.
-    accounted: [u64; 2],
-}
-
-/// Background work that can be held up, each kind without the others.
-#[derive(Clone, Copy)]
-pub enum Chore {
-    Reading,
-    Moving,
-    Paging,
+    deduplicates: AtomicBool,
 }
 
 impl Deref for Queue {
@@ -108,22 +96,23 @@ impl Deref for Queue {
 }
 
 impl Queue {
-    /// `recovered` is what the store held for it, or an empty state. Nothing happens in the queue until it is
-    /// first locked.
-    pub fn new(identity: Identity, settings: QueueSettings, recovered: State, services: Arc<Services>) -> Arc<Self> {
-        let mut state = recovered.start(&identity, settings, services.store.sizes.block, services.clock.now());
-        state.resume(services.store.stopped_cleanly);
-        let stats = Mutex::new(state.stats());
-        let inner = Mutex::new(Inner {
-            state,
-            tending: false,
-            timer: NEVER,
-            paused_until: [0; 3],
-            last_pause: [0; 3],
-            quiet_until: 0,
-            accounted: [0; 2],
-        });
-        Arc::new(Self { identity, services, inner, stats })
+    /// Takes the lead of `core`, which is empty or has followed a journal. Nothing happens before [`Queue::start`].
+    pub fn new(identity: Identity, settings: QueueSettings, core: Core, services: Arc<Services>) -> Arc<Self> {
+        let state = State::new(core, &identity, settings, &services.store.sizes, services.clock.now());
+        let (stats, deduplicates) = (state.stats().into(), state.deduplicates().into());
+        Arc::new(Self {
+            identity,
+            services,
+            inner: Inner::new(state).into(),
+            writing: Mutex::default(),
+            stats,
+            deduplicates,
+        })
+    }
+
+    /// Takes the first step, which sets the queue's timer.
+    pub fn start(self: &Arc<Self>) {
+        self.begin().finish();
     }
 
     #[inline]
@@ -135,136 +124,77 @@ impl Queue {
         *self.stats.lock()
     }
 
-    /// Whoever locks several queues does so in the order of their ids.
+    /// Looks at the queue. Nothing is decided or journalled.
     #[inline]
-    pub fn lock<'a>(self: &'a Arc<Self>) -> Guard<'a> {
-        let mut inner = self.inner.lock();
-        let now = self.services.clock.now();
-        inner.state.observe(now, self.services.memory.pressure());
-        Guard { queue: self, inner, now, _ended: Vec::new() }
+    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.inner.lock().state)
     }
 
-    /// Returns whether the caller now has the queue to tend.
+    /// Takes one whole [`Step`].
+    #[inline]
+    pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Step) -> T) -> T {
+        let mut step = self.begin();
+        let outcome = change(&mut step);
+        step.finish();
+        outcome
+    }
+
+    /// For steps of several queues at once, which are begun in the order of their ids.
+    #[inline]
+    pub fn begin(self: &Arc<Self>) -> Step<'_> {
+        Step::begin(self)
+    }
+
+    /// Returns whether the caller now has the queue to maintain.
     fn timer_rang(&self, time: Micros) -> bool {
         let mut inner = self.inner.lock();
         if inner.timer == time {
             inner.timer = NEVER;
         }
-        !std::mem::replace(&mut inner.tending, true)
+        !std::mem::replace(&mut inner.in_maintenance, true)
     }
 
     /// Ends a worker's turn.
-    pub fn tended(self: &Arc<Self>) {
-        self.lock().inner.tending = false;
+    pub fn end_maintenance(self: &Arc<Self>) {
+        self.update(|step| {
+            step.inner.in_maintenance = false;
+            if step.idle_at() <= step.now() {
+                step.withdraw_frontier();
+            }
+        });
     }
 }
 
-pub struct Guard<'a> {
-    queue: &'a Arc<Queue>,
-    inner: MutexGuard<'a, Inner>,
-    now: Micros,
-    /// Declared after the lock, so that these are freed once it is released.
-    _ended: Vec<block::Block>,
-}
-
-impl Guard<'_> {
-    /// Hands over the changes made so far, for a record that covers several queues. It must be in the journal
-    /// before the guard is dropped.
-    #[inline]
-    pub fn take_changes(&mut self, record: &mut Vec<Change>) {
-        record.append(self.inner.state.changes());
+impl StoredQueue for Arc<Queue> {
+    fn id(&self) -> QueueId {
+        self.identity.id
     }
 
-    /// Journals the changes made so far, and returns the position after them, or 0 if there were none.
-    #[inline]
-    pub fn journal(&mut self, messages: &Records) -> Position {
-        let changes = self.inner.state.changes();
-        if changes.is_empty() {
-            return 0;
-        }
-        let position = self.queue.services.store.journal.append(changes, messages);
-        changes.clear();
-        changes.shrink_to(64);
-        position
+    fn is_durable(&self) -> bool {
+        self.is_stored()
     }
 
-    /// Rests a chore that was held up for at least `span`, and longer each time in a row. `None` ends the row.
-    pub fn pause(&mut self, chore: Chore, span: Option<Micros>) {
-        let last = &mut self.inner.last_pause[chore as usize];
-        *last = span.map_or(0, |span| span.max((2 * *last).min(LONGEST_BACK_OFF)));
-        self.inner.paused_until[chore as usize] = self.now + *last;
+    fn services(&self) -> &Services {
+        &self.services
     }
 
-    pub fn is_paused(&self, chore: Chore) -> bool {
-        self.inner.paused_until[chore as usize] > self.now
+    fn now(&self) -> Micros {
+        self.services.clock.now()
     }
 
-    /// Whether to log a trouble that may come up for every message. True at most once in [`WARNING_INTERVAL`].
-    pub fn may_warn(&mut self) -> bool {
-        let due = self.now >= self.inner.quiet_until;
-        if due {
-            self.inner.quiet_until = self.now + WARNING_INTERVAL;
-        }
-        due
+    fn leads(&self) -> bool {
+        true
     }
 
-    /// Whether background work is falling behind the queue's publishers.
-    #[inline]
-    pub fn is_behind(&self) -> bool {
-        self.outruns_paging() || self.is_running_late()
+    fn writing(&self) -> &Mutex<()> {
+        &self.writing
     }
 
-    #[inline]
-    fn schedule(&mut self) {
-        let Inner { state, tending, timer, paused_until, .. } = &mut *self.inner;
-        let scheduler = &self.queue.services.scheduler;
-        if state.has_ended() && *timer != NEVER {
-            scheduler.reset_timer(self.queue, std::mem::replace(timer, NEVER), NEVER);
-        }
-        if *tending || state.has_ended() {
-            return;
-        }
-        let at_once_if = |needed| if needed { 0 } else { NEVER };
-        let [reading, moving, paging] = *paused_until;
-        let deadline = state.next_sweep().checked_next_multiple_of(scheduler::TICK).unwrap_or(NEVER);
-        let next = (deadline.min(at_once_if(state.wants_blocks())).max(reading))
-            .min(at_once_if(state.has_departures()).max(moving))
-            .min(at_once_if(state.needs_paging()).max(paging))
-            .min(state.ends_at());
-        if next <= self.now {
-            *tending = true;
-            scheduler.run_soon(self.queue);
-        } else if next < *timer {
-            scheduler.reset_timer(self.queue, std::mem::replace(timer, next), next);
-        }
+    fn inspect<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
+        self.read(|state| look(&state.core))
     }
-}
 
-impl Drop for Guard<'_> {
-    fn drop(&mut self) {
-        self.inner.state.advance();
-        self.journal(&Records::default());
-        self.schedule();
-        let Inner { state, accounted, .. } = &mut *self.inner;
-        let memory = [state.totals().memory, state.totals().cached];
-        self.queue.services.memory.account(std::mem::replace(accounted, memory), memory);
-        *self.queue.stats.lock() = state.stats();
-        self._ended = std::mem::take(&mut state.backlog().ended);
-    }
-}
-
-impl Deref for Guard<'_> {
-    type Target = State;
-
-    #[inline]
-    fn deref(&self) -> &State {
-        &self.inner.state
-    }
-}
-
-impl DerefMut for Guard<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut State {
-        &mut self.inner.state
+    fn edit<T>(&self, change: impl FnOnce(&mut Core) -> T) -> T {
+        self.update(|step| change(&mut step.core))
     }
 }

@@ -71,7 +71,7 @@ impl Scheduler {
         agenda.timers.extend((to != NEVER).then(|| ((to, queue.id), Arc::downgrade(queue))));
     }
 
-    /// A queue that needs tending now. It is the caller's alone until [`Queue::tended`].
+    /// A queue that needs maintenance now. It is the caller's alone until [`Queue::end_maintenance`].
     pub fn poll(&self, now: Micros) -> Option<Arc<Queue>> {
         loop {
             let job = self.agenda.lock().pop(now)?;

@@ -6,7 +6,7 @@ use super::keys::{Key, MAX_TTL_MS};
 use super::spec::{QueueSpec, QueueType};
 use crate::wire::{Properties, Table, Value, ValueRef};
 
-const QUORUM_DELIVERY_LIMIT: i64 = 20;
+pub const QUORUM_DELIVERY_LIMIT: u32 = 20;
 const DEFAULT_RETRY_MIN_MS: i64 = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -27,6 +27,8 @@ pub struct QueueSettings {
     pub quorum: bool,
     /// How many times a message may be requeued.
     pub delivery_limit: Option<u32>,
+    /// The delivery limit is negative, which asks for there to be none.
+    pub is_limit_lifted: bool,
     pub consumer_timeout: Option<Duration>,
     pub retry: Option<Retry>,
     pub deduplication: Option<Deduplication>,
@@ -215,8 +217,8 @@ impl Resolver<'_> {
         let strategy = (quorum && dead_letter.is_some()).then(|| self.get("dead-letter-strategy")).flatten();
         let at_least_once = strategy.and_then(Value::as_str) == Some("at-least-once");
         // Without a dead-letter exchange the default would drop messages that nobody asked to drop.
-        let default_limit = (quorum && dead_letter.is_some()).then(|| QUORUM_DELIVERY_LIMIT.into());
-        let delivery_limit = self.get_or("delivery-limit", default_limit).and_then(unsigned);
+        let default_limit = (quorum && dead_letter.is_some()).then(|| i64::from(QUORUM_DELIVERY_LIMIT).into());
+        let delivery_limit = self.get_or("delivery-limit", default_limit).map(unsigned);
         QueueSettings {
             message_ttl: self.get("message-ttl").and_then(millis),
             expires: self.get("expires").and_then(millis),
@@ -229,7 +231,8 @@ impl Resolver<'_> {
             lazy: self.get("queue-mode").and_then(Value::as_str) == Some("lazy"),
             single_active_consumer: self.get("single-active-consumer").and_then(Value::as_bool) == Some(true),
             quorum,
-            delivery_limit: delivery_limit.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+            delivery_limit: delivery_limit.flatten().map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+            is_limit_lifted: delivery_limit == Some(None),
             consumer_timeout: self.get("consumer-timeout").and_then(millis),
             retry: self.retry(),
             deduplication: self.deduplication(),

@@ -14,8 +14,12 @@ pub struct Counters {
     pub died: [u64; DeathReason::ALL.len()],
     pub retried: u64,
     pub duplicates: u64,
-    /// Deduplication keys dropped, while still in force, to stay within the bound.
+    /// Deduplication keys dropped, while still in force, to stay within `x-cache-size`.
     pub keys_forgotten: u64,
+    /// Messages that were let in unchecked, because the keys on disk could not be read.
+    pub keys_unchecked: u64,
+    /// Dead letters that reached no queue and were dropped, because `leveret.undeliverable` had no room for them.
+    pub undeliverable_dropped: u64,
 }
 
 impl std::ops::AddAssign for Counters {
@@ -28,6 +32,8 @@ impl std::ops::AddAssign for Counters {
         self.retried += other.retried;
         self.duplicates += other.duplicates;
         self.keys_forgotten += other.keys_forgotten;
+        self.keys_unchecked += other.keys_unchecked;
+        self.undeliverable_dropped += other.undeliverable_dropped;
     }
 }
 
@@ -39,15 +45,17 @@ pub struct Stats {
     pub delayed: u64,
     /// On their way to the dead-letter exchange, or out of a delayed exchange.
     pub departing: u64,
+    /// Set aside because they could not be read from disk. They are tried again.
+    pub unreadable: u64,
     pub persistent: u64,
     /// The bodies of all its messages.
     pub bytes: u64,
     pub ready_bytes: u64,
     pub memory_bytes: u64,
+    /// The memory that keeping track of its messages takes.
+    pub index_bytes: u64,
     /// Whether any of its blocks is in a segment.
     pub on_disk: bool,
-    /// Delivery counts and retry waits that are only in memory.
-    pub unsaved_marks: u64,
     pub consumers: u64,
     pub counters: Counters,
 }

@@ -1,10 +1,9 @@
 //! What the system says of memory and disk.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use sysinfo::{DiskRefreshKind, Disks, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum TotalSource {
@@ -18,20 +17,13 @@ pub struct Gauges {
     system: System,
     pid: Pid,
     data_dir: PathBuf,
-    /// The mounts, and which of them holds the data folder.
-    disks: Disks,
-    disk: Option<usize>,
 }
 
 impl Gauges {
     pub fn new(data_dir: &Path) -> io::Result<Self> {
-        let device_of = |path: &Path| path.metadata().map(|metadata| metadata.dev());
-        let (data_dir, device) = (data_dir.canonicalize()?, device_of(data_dir)?);
-        let disks = Disks::new_with_refreshed_list_specifics(DiskRefreshKind::nothing()).map_err(io::Error::other)?;
-        let holds_data = |mount: &Path| data_dir.starts_with(mount) && device_of(mount).is_ok_and(|own| own == device);
-        let disk = disks.iter().position(|disk| holds_data(disk.mount_point()));
+        let data_dir = data_dir.canonicalize()?;
         let system = System::new().map_err(io::Error::other)?;
-        Ok(Self { system, pid: Pid::from_u32(std::process::id()), data_dir, disks, disk })
+        Ok(Self { system, pid: Pid::from_u32(std::process::id()), data_dir })
     }
 
     pub fn resident_memory(&mut self) -> u64 {
@@ -52,12 +44,8 @@ impl Gauges {
         }
     }
 
-    pub fn free_disk(&mut self) -> u64 {
-        // sysinfo leaves some mounts out of its list, such as those under /run.
-        let Some(disk) = self.disk.map(|at| &mut self.disks[at]) else {
-            return rustix::fs::statvfs(&self.data_dir).map_or(0, |space| space.f_bavail * space.f_frsize);
-        };
-        disk.refresh_specifics(DiskRefreshKind::nothing().with_storage());
-        disk.available_space()
+    /// The folder itself is asked, and not its mount point, so that a quota on the folder counts.
+    pub fn free_disk(&self) -> u64 {
+        rustix::fs::statvfs(&self.data_dir).map_or(0, |space| space.f_bavail * space.f_frsize)
     }
 }

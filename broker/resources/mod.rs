@@ -7,7 +7,6 @@ mod gauges;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -18,7 +17,8 @@ pub use self::allocator::allocator_use;
 use self::gauges::Gauges;
 pub use self::gauges::TotalSource;
 use crate::config::{Config, DiskLimit, Source, Sourced, Watermark};
-use crate::queue::{Pressure, Services};
+use crate::ledger::{Pressure, Use};
+use crate::queue::Services;
 
 /// However low the watermark, messages may take this much: below it, paging would only make tiny blocks.
 const LEAST_CEILING: u64 = 8 << 20;
@@ -98,7 +98,6 @@ struct Watch {
 pub struct Resources {
     services: Arc<Services>,
     watch: Mutex<Watch>,
-    watermark: AtomicU64,
     /// Who waits for the alarms to clear, by connection.
     blocked: Mutex<HashMap<u64, Waker>>,
     cleared: tokio::sync::Notify,
@@ -120,25 +119,13 @@ impl Resources {
             paging_ratio: config.paging_ratio,
         };
         let watch = Watch { gauges, readings, announced: Vec::new() };
-        let resources = Self {
-            services,
-            watch: watch.into(),
-            watermark: 0.into(),
-            blocked: Mutex::default(),
-            cleared: Default::default(),
-        };
+        let resources = Self { services, watch: watch.into(), blocked: Mutex::default(), cleared: Default::default() };
         resources.measure();
         Ok(resources)
     }
 
     pub fn readings(&self) -> Readings {
         self.watch.lock().readings
-    }
-
-    /// In bytes.
-    #[inline]
-    pub fn watermark(&self) -> u64 {
-        self.watermark.load(Relaxed)
     }
 
     /// Acts at once, and lasts until a restart.
@@ -156,7 +143,7 @@ impl Resources {
     #[inline]
     pub fn alarms(&self) -> impl Iterator<Item = Alarm> + use<> {
         let memory = (self.services.memory.pressure() == Pressure::Alarm).then_some(Alarm::Memory);
-        memory.into_iter().chain(self.services.store.volume.is_low().then_some(Alarm::Disk))
+        memory.into_iter().chain(self.services.store.space().is_low().then_some(Alarm::Disk))
     }
 
     pub fn is_paging(&self) -> bool {
@@ -205,11 +192,10 @@ impl Resources {
         }
         watch.readings.resident_memory = resident;
         watch.readings.free_disk = watch.gauges.free_disk();
-        store.volume.measured(watch.readings.free_disk, watch.readings.disk_limit_bytes());
-        let (pressure, ceiling) = watch.readings.assess(messages, !store.volume.is_low());
-        self.watermark.store(watch.readings.watermark_bytes(), Relaxed);
-        store.limit_replay(watch.readings.watermark_bytes() / 2);
-        memory.set_limits(pressure, ceiling);
+        store.space().measured(watch.readings.free_disk, watch.readings.disk_limit_bytes());
+        let (pressure, ceiling) = watch.readings.assess(messages, !store.space().is_low());
+        memory.set_limits(watch.readings.watermark_bytes(), pressure, ceiling);
+        store.limit_replay(memory.share(Use::Replay));
 
         let alarms: Vec<_> = self.alarms().collect();
         watch.announce(&alarms);

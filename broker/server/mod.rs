@@ -195,7 +195,7 @@ async fn load(admin: &Admin, definitions: Vec<(PathBuf, Definitions)>) -> Result
     for (file, document) in definitions {
         admin.import(document, None, false).await.map_err(|cause| Error::Definitions { file, cause })?;
     }
-    Ok(admin.all_synced().await?)
+    Ok(admin.all_committed().await?)
 }
 
 /// Opens every listener. They close when the result is dropped, and their connections go on.

@@ -1,6 +1,6 @@
 //! Durable definitions. The store keeps them as JSON under a key, and knows nothing of what they mean.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -41,20 +41,49 @@ fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("definitions have only string keys")
 }
 
-pub(super) type Catalog = BTreeMap<String, String>;
-
-pub(super) fn apply(catalog: &mut Catalog, change: Change) {
-    match change {
-        Change::Define { key, value } => _ = catalog.insert(key, value),
-        Change::Undefine { key } => _ = catalog.remove(&key),
-        Change::Queue(..) => {}
-    }
+#[derive(Default)]
+pub(super) struct Catalog {
+    values: BTreeMap<String, String>,
+    /// The keys that were put or deleted since the last checkpoint.
+    changed: BTreeSet<String>,
 }
 
-pub(super) fn load<T: Definition>(catalog: &Catalog) -> Result<Vec<T>, OpenError> {
-    let parse = |(key, value): (&String, &String)| {
-        serde_json::from_str(value).map_err(|cause| OpenError::Definition { key: key.clone(), cause })
-    };
-    // `!` is the character after the space that ends the kind.
-    catalog.range(format!("{} ", T::KIND)..format!("{}!", T::KIND)).map(parse).collect()
+impl Catalog {
+    pub fn contains(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    pub fn restore(&mut self, key: String, value: Option<String>) {
+        _ = match value {
+            Some(value) => self.values.insert(key, value),
+            None => self.values.remove(&key),
+        };
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        let (key, value) = match change {
+            Change::Define { key, value } => (key, Some(value)),
+            Change::Undefine { key } => (key, None),
+            Change::Queue(..) => return,
+        };
+        self.changed.insert(key.clone());
+        self.restore(key, value);
+    }
+
+    /// All definitions, or those that have changed since the last call.
+    pub fn image(&mut self, is_full: bool) -> Vec<(String, Option<String>)> {
+        let changed = std::mem::take(&mut self.changed);
+        if is_full {
+            return self.values.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect();
+        }
+        changed.into_iter().map(|key| (key.clone(), self.values.get(&key).cloned())).collect()
+    }
+
+    pub fn load<T: Definition>(&self) -> Result<Vec<T>, OpenError> {
+        let parse = |(key, value): (&String, &String)| {
+            serde_json::from_str(value).map_err(|cause| OpenError::Definition { key: key.clone(), cause })
+        };
+        // `!` is the character after the space that ends the kind.
+        self.values.range(format!("{} ", T::KIND)..format!("{}!", T::KIND)).map(parse).collect()
+    }
 }

@@ -1,106 +1,63 @@
-//! What the journal records: outcomes, by queue id and position, so that replay decides nothing again.
+//! What the journal records: outcomes, by queue id and place, so that whoever applies them decides nothing again.
 //!
 //! These types are encoded with postcard, so the order of their variants and fields is the stored format.
 
+use std::ops::Range;
+
+use bytes::Buf;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Body, Records};
+use super::run::{BlockId, Mask, Run};
 use crate::clock::Micros;
 
 pub type QueueId = u64;
 
-/// Names a block within its queue. Blocks are delivered in the order of their ids.
-pub type BlockId = u64;
-
-/// Up to 64 neighbouring messages of one block: those whose bits are set in one word of its bitmaps.
+/// What is known of some messages of one word of a block, which were given back or turned away together.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Run {
-    pub block: BlockId,
+pub struct DeliveryState {
     pub word: u8,
     pub mask: u64,
-}
-
-impl Run {
-    pub fn single(block: BlockId, index: usize) -> Self {
-        Self { block, word: (index / 64) as u8, mask: 1 << (index % 64) }
-    }
-
-    #[inline]
-    pub fn with_mask(self, mask: u64) -> Self {
-        Self { mask, ..self }
-    }
-
-    #[inline]
-    pub fn count(self) -> u32 {
-        self.mask.count_ones()
-    }
-
-    /// The messages' indexes in their block, ascending.
-    #[inline]
-    pub fn indexes(self) -> impl Iterator<Item = usize> {
-        let mut rest = self.mask;
-        std::iter::from_fn(move || {
-            let bit = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
-            rest &= rest - 1;
-            Some(usize::from(self.word) * 64 + bit)
-        })
-    }
-
-    /// The first `count` messages, or all if there are fewer.
-    #[inline]
-    pub fn first(self, count: u32) -> Self {
-        if count >= self.count() {
-            return self;
-        }
-        let lowest = (!(u64::MAX << count)).unbounded_shl(self.mask.trailing_zeros());
-        if self.mask & lowest == lowest {
-            return self.with_mask(lowest);
-        }
-        let rest = (0..count).fold(self.mask, |rest, _| rest & (rest - 1));
-        self.with_mask(self.mask & !rest)
-    }
-
-    /// Takes `next` in if it lies in the same word and wholly after this run, so that their order is kept.
-    #[inline]
-    pub fn absorb(&mut self, next: Run) -> bool {
-        let follows = (self.block, self.word) == (next.block, next.word)
-            && self.mask.leading_zeros() + next.mask.trailing_zeros() >= 64;
-        if follows {
-            self.mask |= next.mask;
-        }
-        follows
-    }
-}
-
-/// What is known of a message that a consumer gave back.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub index: u16,
-    pub body_len: u32,
+    /// Of all their bodies. It is kept up to date only while the outcome holds them back.
+    pub body_bytes: u32,
     pub delivery_count: u32,
-    pub fate: Fate,
+    pub outcome: Outcome,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum Outcome {
+    /// They can be delivered again.
     Requeued,
     RetryAt(Micros),
-    /// On its way to the dead-letter exchange, as is the next.
+    /// They are never delivered from this place again, and a new leader finishes moving them.
+    Leaving(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
     Rejected,
     OverDeliveryLimit,
+    /// The queue was full, and dead-letters what it refuses.
+    Refused,
+    /// To the back of the same queue.
+    ToBack,
 }
+
+pub type Digest = [u8; 16];
 
 /// A deduplication key, and how long it blocks repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SeenKey {
-    pub digest: [u8; 16],
-    pub lasts: Lasts,
+    pub digest: Digest,
+    pub expiry: KeyExpiry,
+    /// How many keys the queue had seen before it.
+    pub serial: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Lasts {
-    Until(Micros),
-    WhileQueued { block: BlockId, index: u16 },
+pub enum KeyExpiry {
+    At(Micros),
+    WithMessage { block: BlockId, index: u16 },
 }
 
 /// Messages `first..first + count` of the same journal record join a block at `index`.
@@ -115,28 +72,61 @@ pub struct Arrival {
 }
 
 impl Arrival {
-    pub fn messages(&self) -> std::ops::Range<usize> {
+    /// Where they are in the journal record.
+    pub fn messages(&self) -> Range<usize> {
         self.first as usize..self.first as usize + usize::from(self.count)
+    }
+
+    /// Where they go in the block.
+    pub fn indexes(&self) -> Range<usize> {
+        usize::from(self.index)..usize::from(self.index) + usize::from(self.count)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// Each carries the sizes that it changes, so that applying it never needs a message to be read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum QueueChange {
+    /// Appending to a new block closes the last one of the same priority.
     Append(Arrival),
+    /// The messages are gone for good.
     Settle {
         run: Run,
         body_bytes: u32,
+    },
+    SetState {
+        block: BlockId,
+        state: DeliveryState,
+    },
+    /// Whatever held these messages back is over.
+    Wake(Run),
+    /// All of a block's messages are gone but those that are `kept`.
+    Purge {
+        block: BlockId,
+        kept: Box<Mask>,
+        kept_bytes: u32,
     },
     /// Every block with an id in `first..=last` is gone.
     DropBlocks {
         first: BlockId,
         last: BlockId,
     },
-    Mark {
+    /// The block's messages below `index` may be delivered from now on. Those from there on have not been.
+    Frontier {
         block: BlockId,
-        mark: Mark,
+        index: u16,
+    },
+    /// Just these of the block's messages have been delivered, and no others will be before the next frontier.
+    Delivered {
+        block: BlockId,
+        messages: Box<Mask>,
     },
     Key(SeenKey),
+    /// The keys with a lower serial block nothing any more.
+    ForgetKeys {
+        below: u64,
+    },
+    /// The queue is gone with all that was in it.
+    End,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,7 +136,7 @@ pub enum Change {
     Queue(QueueId, QueueChange),
 }
 
-fn appended(changes: &[Change]) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn appended(changes: &[Change]) -> impl Iterator<Item = Range<usize>> {
     changes.iter().filter_map(|change| match change {
         Change::Queue(_, QueueChange::Append(arrival)) => Some(arrival.messages()),
         _ => None,
@@ -159,8 +149,9 @@ pub(super) fn extra_copies(changes: &[Change], messages: &Records) -> u64 {
     in_queues.saturating_sub(messages.copy_cost(0..messages.len())) as u64
 }
 
-/// Writes a journal record's payload: its changes, and then, once each, the messages that they append.
-pub(super) fn encode(changes: &[Change], messages: &Records, out: &mut Vec<u8>) {
+/// Writes a journal record's payload: its time, its changes, and then, once each, the messages that they append.
+pub(super) fn encode(at: Micros, changes: &[Change], messages: &Records, out: &mut Vec<u8>) {
+    out.extend_from_slice(&at.to_le_bytes());
     postcard::to_io(changes, &mut *out).expect("writing to memory cannot fail");
     let mut appended: Vec<_> = appended(changes).collect();
     appended.sort_unstable_by_key(|range| range.start);
@@ -179,10 +170,15 @@ pub(super) fn encode(changes: &[Change], messages: &Records, out: &mut Vec<u8>) 
     }
 }
 
-/// Reads a payload back into `messages`, with gaps for those that no durable queue took.
-pub(super) fn decode(payload: &[u8], messages: &mut Records) -> Option<Vec<Change>> {
-    use bytes::Buf;
-    let (changes, mut rest) = postcard::take_from_bytes(payload).ok()?;
+/// Reads a payload back. Its messages go to `messages`.
+pub(super) fn decode(mut payload: &[u8], messages: &mut Records) -> Option<(Micros, Vec<Change>)> {
+    let at = payload.try_get_u64_le().ok()?;
+    let (changes, rest) = postcard::take_from_bytes(payload).ok()?;
+    decode_messages(rest, messages).map(|()| (at, changes))
+}
+
+/// Leaves gaps for the messages that no durable queue took.
+pub(super) fn decode_messages(mut rest: &[u8], messages: &mut Records) -> Option<()> {
     messages.clear();
     while !rest.is_empty() {
         let [index, head_len, body_len] = [(); 3].map(|()| rest.try_get_u32_le().ok().map(|number| number as usize));
@@ -191,25 +187,5 @@ pub(super) fn decode(payload: &[u8], messages: &mut Records) -> Option<Vec<Chang
         messages.packed.to_mut().extend_from_slice(rest.split_off(..head_len?)?);
         messages.finish_record(Body::Borrowed(rest.split_off(..body_len?)?), deadline);
     }
-    Some(changes)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn runs_split_and_join_without_changing_their_order() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..1000 {
-            let run = Run { block: 7, word: 2, mask: random.u64(..) | 0b11 };
-            let count = random.u32(1..run.count());
-            let (mut head, mut tail) = (run.first(count), run.with_mask(run.mask & !run.first(count).mask));
-            assert!(head.indexes().chain(tail.indexes()).eq(run.indexes()));
-            assert_eq!(head.count(), count);
-            assert!(!tail.absorb(head));
-            assert!(head.absorb(tail));
-            assert_eq!(head, run);
-        }
-    }
+    Some(())
 }

@@ -1,123 +1,112 @@
 //! The checkpoint: every definition, and where each queue's blocks are. Recovery starts from it.
 //!
-//! The images are encoded with postcard, so the order of their fields is the stored format.
+//! The file `checkpoint` is a full one. Each `checkpoint-N` after it holds only what has changed since the one before,
+//! so that the cost of a checkpoint follows the change and not the backlog.
 
 use std::io;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::OpenError;
-use super::catalog::Catalog;
-use super::change::{BlockId, Mark, QueueId, SeenKey};
-use super::journal::Position;
-use super::segments::Place;
-use super::volume::{PREAMBLE_LEN, Volume, after_preamble, newer_format, preamble};
+use super::change::QueueId;
+use super::image::QueueImage;
+use super::position::Position;
+use super::volume::{Volume, number_in};
+use super::whole_file::{self, WholeFile};
 use crate::clock::Micros;
 
-const NAME: &str = "checkpoint";
-const DRAFT_NAME: &str = "checkpoint.new";
+const FULL: &str = "checkpoint";
+const INCREMENT_PREFIX: &str = "checkpoint-";
 const MAGIC: &[u8; 8] = b"LEVERETC";
+/// A start opens each increment, so there is a bound on their number as well as on their size.
+const MOST_INCREMENTS: u64 = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checkpoint {
-    /// Where replay starts. The catalog is as it was there.
+    /// Counts the checkpoints of the data folder.
+    pub(super) number: u64,
+    /// Where replay starts. The definitions are as they were there.
     pub(super) position: Position,
-    #[serde(skip)]
-    pub(super) replay_total: u64,
-    pub(super) catalog: Catalog,
+    pub(super) taken_at: Micros,
+    pub(super) last_queue_id: QueueId,
+    /// A key with no value has been deleted.
+    pub(super) definitions: Vec<(String, Option<String>)>,
+    /// The queues that an earlier checkpoint had and that are gone.
+    pub ended_queues: Vec<QueueId>,
     pub queues: Vec<QueueImage>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct QueueImage {
-    pub id: QueueId,
-    /// The image holds every change before this position, and none after it.
-    pub position: Position,
-    pub blocks_made: u64,
-    pub blocks: Vec<BlockImage>,
-    pub keys: Vec<SeenKey>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct BlockImage {
-    pub id: BlockId,
-    pub place: Place,
-    pub len: u16,
-    pub body_bytes: u32,
-    pub born: Micros,
-    /// No message of the block has an earlier deadline.
-    pub due: Micros,
-    pub redelivered: bool,
-    /// For each 64 messages, which are unsettled and which may have been delivered. Empty when all are
-    /// unsettled and `redelivered` holds for each.
-    pub words: Vec<(u64, u64)>,
-    /// These replace any of the same messages in `stored_marks`.
-    pub marks: Vec<Mark>,
-    /// Those of all blocks follow the rest of the checkpoint, where format 1 ends.
-    #[serde(skip)]
-    pub stored_marks: Option<StoredMarks>,
-}
-
-/// Where a block's marks are, and as much of them as a start needs to know.
-#[derive(Serialize, Deserialize)]
-pub struct StoredMarks {
-    pub place: Place,
-    /// For each 64 messages, which wait for a retry. The others' waits are over, whatever their marks say.
-    pub waiting: Vec<u64>,
-    /// No less than the bodies of those. If it may be more, the block is due at once.
-    pub waiting_bytes: u32,
 }
 
 impl Checkpoint {
     /// The stretch of the journal that was written while the images were taken.
-    pub(super) fn span(&self) -> std::ops::Range<Position> {
+    pub(super) fn span(&self) -> Range<Position> {
         self.position..self.queues.iter().map(|image| image.position).fold(self.position, Position::max)
     }
+}
 
-    /// Replaces the last checkpoint, and returns the bytes that it takes. The file holds two copies, each with a
-    /// checksum, because nothing else could stand in for a damaged one.
-    pub(super) fn write(&self, volume: &Volume) -> io::Result<u64> {
-        let blocks = self.queues.iter().flat_map(|queue| &queue.blocks);
-        let stored_marks: Vec<_> = blocks.map(|block| &block.stored_marks).collect();
-        let payload = postcard::to_stdvec(&(self, stored_marks)).expect("writing to memory cannot fail");
-        let copy = [&preamble(MAGIC)[..], &crc32fast::hash(&payload).to_le_bytes(), &payload];
-        let size = 2 * (PREAMBLE_LEN + 4 + payload.len()) as u64;
-        let file = volume.spend(size, || {
-            let file = volume.create(DRAFT_NAME)?;
-            file.write_at(&[copy, copy].concat(), 0).map(|()| file)
-        })?;
-        volume.sync(DRAFT_NAME, &*file)?;
-        volume.rename(DRAFT_NAME, NAME)?;
-        volume.sync_names().map(|()| size)
+/// The full checkpoint on disk and the increments after it.
+#[derive(Default)]
+pub(super) struct Chain {
+    pub last_number: u64,
+    full_bytes: u64,
+    increment_bytes: u64,
+    increments: u64,
+    /// Whether every change since the last full checkpoint has reached the disk in an increment.
+    pub is_unbroken: bool,
+    /// The increments that a full checkpoint has replaced, or will.
+    names: Vec<String>,
+}
+
+impl Chain {
+    /// Reads the full checkpoint's file, whatever its format.
+    pub fn read_full(volume: &Volume) -> Result<Option<WholeFile>, OpenError> {
+        whole_file::read(volume, FULL, MAGIC)
     }
 
-    pub(super) fn read(volume: &Volume) -> Result<Option<Self>, OpenError> {
-        let file = match volume.open(NAME) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
-        let half = file.size()? / 2;
-        let mut copy = vec![0; half as usize];
-        for offset in [0, half] {
-            file.read_at(&mut copy, offset)?;
-            if let Some(checkpoint) = Self::decode(&copy) {
-                if offset > 0 {
-                    volume.set_aside(NAME, NAME, 0, "its second copy is whole, so nothing is lost");
-                }
-                return Ok(Some(checkpoint));
-            }
+    /// `full` and the increments that follow it, in order.
+    pub fn read(volume: &Volume, names: &[String], full: &WholeFile) -> Result<(Self, Vec<Checkpoint>), OpenError> {
+        let decode = |file: &WholeFile| postcard::from_bytes(&file.payload).map_err(|_| OpenError::CheckpointLost);
+        let mut checkpoints: Vec<Checkpoint> = vec![decode(full)?];
+        let numbers: Vec<_> = names.iter().filter_map(|name| number_in(name, INCREMENT_PREFIX)).collect();
+        let last_number = numbers.iter().copied().fold(checkpoints[0].number, u64::max);
+        for number in checkpoints[0].number + 1..=last_number {
+            let file = whole_file::read(volume, &increment_name(number), MAGIC)?;
+            checkpoints.push(decode(&file.ok_or(OpenError::CheckpointLost)?)?);
         }
-        file.read_at(&mut copy, 0)?;
-        Err(newer_format(NAME, MAGIC, &copy).unwrap_or(OpenError::CheckpointLost))
+        let names = numbers.into_iter().map(increment_name).collect();
+        Ok((Self { last_number, names, ..Self::default() }, checkpoints))
     }
 
-    fn decode(copy: &[u8]) -> Option<Self> {
-        let (checksum, payload) = after_preamble(MAGIC, copy)?.split_first_chunk()?;
-        let payload = Some(payload).filter(|payload| crc32fast::hash(payload).to_le_bytes() == *checksum)?;
-        let (mut checkpoint, rest) = postcard::take_from_bytes::<Self>(payload).ok()?;
-        let stored_marks: Vec<_> = if rest.is_empty() { Vec::new() } else { postcard::from_bytes(rest).ok()? };
-        let blocks = checkpoint.queues.iter_mut().flat_map(|queue| &mut queue.blocks);
-        blocks.zip(stored_marks).for_each(|(block, stored_marks)| block.stored_marks = stored_marks);
-        Some(checkpoint)
+    pub fn has_increments(names: &[String]) -> bool {
+        names.iter().any(|name| number_in(name, INCREMENT_PREFIX).is_some())
     }
+
+    /// Whether the next checkpoint should be a full one. Below `cheap_bytes`, that costs no more than an increment.
+    pub fn wants_full(&self, cheap_bytes: u64) -> bool {
+        !self.is_unbroken
+            || self.full_bytes < cheap_bytes
+            || self.increment_bytes > 4 * self.full_bytes
+            || self.increments >= MOST_INCREMENTS
+    }
+
+    /// Returns the bytes that it takes.
+    pub fn write(&mut self, volume: &Volume, checkpoint: &Checkpoint, is_full: bool) -> io::Result<u64> {
+        let payload = postcard::to_stdvec(checkpoint).expect("writing to memory cannot fail");
+        let name = if is_full { FULL.to_owned() } else { increment_name(checkpoint.number) };
+        let bytes = whole_file::write(volume, &name, MAGIC, &payload)?;
+        if is_full {
+            (self.full_bytes, self.increment_bytes, self.increments) = (bytes, 0, 0);
+            // A start passes over these by their numbers, so one that cannot be deleted yet does no harm.
+            self.names.retain(|name| volume.remove_if_present(name).is_err());
+        } else {
+            (self.increment_bytes, self.increments) = (self.increment_bytes + bytes, self.increments + 1);
+            self.names.push(name);
+        }
+        self.is_unbroken = true;
+        Ok(bytes)
+    }
+}
+
+fn increment_name(number: u64) -> String {
+    format!("{INCREMENT_PREFIX}{number}")
 }

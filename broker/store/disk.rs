@@ -1,12 +1,14 @@
 //! The one door to the file system, so that tests can put a failing disk behind it.
 
 use std::fs::{self, OpenOptions, TryLockError};
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use memmap2::MmapMut;
 use rustix::fs::{Advice, FallocateFlags, OFlags};
+use rustix::io::ReadWriteFlags;
 
 use super::OpenError;
 
@@ -29,6 +31,10 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Fills `buffer`, or fails with `UnexpectedEof`.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Fills `buffer` if that takes no waiting for the device, and returns whether it did.
+    fn read_if_cached(&self, _buffer: &mut [u8], _offset: u64) -> bool {
+        false
+    }
     /// Starts bringing bytes into the system's cache, without waiting for them. It is only a hint.
     fn will_read(&self, _offset: u64, _len: u64) {}
     /// Writes all of `parts`, back to back.
@@ -44,6 +50,7 @@ pub const PAGE: usize = 4096;
 pub struct Folder {
     path: PathBuf,
     handle: fs::File,
+    _lock: fs::File,
 }
 
 impl Folder {
@@ -53,9 +60,12 @@ impl Folder {
         for made in missing.iter().filter(|folder| folder.exists()) {
             fs::File::open(made.join(".."))?.sync_all()?;
         }
+        // NFS shares a lock among hosts only if it is on a regular file that is open for writing. The folder is locked
+        // as well, since that still holds if someone deletes the file.
+        let lock = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path.join("lock"))?;
         let handle = fs::File::open(path)?;
-        match handle.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), handle }),
+        match handle.try_lock().and_then(|()| lock.try_lock()) {
+            Ok(()) => Ok(Self { path: path.to_owned(), handle, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -63,6 +73,12 @@ impl Folder {
 
     fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(options.read(true).write(true).mode(0o600).open(self.path.join(name))?))
+    }
+
+    /// Opens a file with `O_DIRECT`, and reads one page to find out whether the device takes pages of our size.
+    fn open_direct(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let file = self.open_with(name, OpenOptions::new().custom_flags(OFlags::DIRECT.bits().cast_signed()))?;
+        file.read_at(&mut MmapMut::map_anon(PAGE)?, PAGE as u64).map(|()| file)
     }
 }
 
@@ -80,8 +96,8 @@ impl Disk for Folder {
     }
 
     fn open_unbuffered(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        match self.open_with(name, OpenOptions::new().custom_flags(OFlags::DIRECT.bits().cast_signed())) {
-            // This is how open(2) says that the file system has no direct I/O.
+        match self.open_direct(name) {
+            // This is how open(2) says that there is no direct I/O, and read(2) that it needs larger pages.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => self.open(name),
             opened => opened,
         }
@@ -111,6 +127,11 @@ impl File for fs::File {
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.read_exact_at(buffer, offset)
+    }
+
+    fn read_if_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
+        let len = buffer.len();
+        rustix::io::preadv2(self, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(len)
     }
 
     fn will_read(&self, offset: u64, len: u64) {

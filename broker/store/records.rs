@@ -1,12 +1,12 @@
 //! Messages packed back to back, in the one format that memory, the journal and segments share.
 
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use crc32fast::Hasher;
 
-use super::packed::{LEAST_SHARED, Packed};
+use super::packed::{LEAST_SHARED, Packed, SharedBytes};
 use crate::clock::{Micros, NEVER};
 
 /// From this size a body is shared between queues and sockets rather than copied.
@@ -19,6 +19,7 @@ const WIDE: usize = 16;
 
 const PERSISTENT: u8 = 1;
 const REDELIVERED: u8 = 2;
+const BLIND_KEYS: u8 = 4;
 
 /// Flags, priority, hops, the lengths of exchange and routing key, and the time of publishing.
 const FIXED_LEN: usize = 13;
@@ -27,7 +28,7 @@ const FIXED_LEN: usize = 13;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Envelope<'a> {
     pub persistent: bool,
-    /// It was moved here after a crash, which may have undone the same move and hidden a delivery.
+    /// It may have been delivered before it came to this place.
     pub redelivered: bool,
     pub priority: u8,
     /// Deaths in a row that no client had a hand in, which is what makes a dead-letter cycle.
@@ -36,6 +37,8 @@ pub struct Envelope<'a> {
     /// At most 255 bytes, as is the routing key.
     pub exchange: &'a [u8],
     pub routing_key: &'a [u8],
+    /// The encoded items of its `BCC` header. They are kept apart from the properties, so that no client sees them.
+    pub blind_keys: &'a [u8],
     /// AMQP's property flags and values, as they arrived.
     pub properties: &'a [u8],
 }
@@ -85,11 +88,15 @@ pub struct Records {
     /// Envelopes, each followed by its body unless that is large.
     pub(super) packed: Packed,
     /// Large bodies, by ascending index.
-    pub(super) large: Vec<(u32, Bytes)>,
+    pub(super) large: Vec<(u32, Arc<SharedBytes>)>,
     pub(super) large_len: usize,
 }
 
 impl Records {
+    /// For a journal record that appends nothing.
+    pub const NONE: &Self =
+        &Self { entries: Vec::new(), packed: Packed::Own(Vec::new()), large: Vec::new(), large_len: 0 };
+
     #[inline]
     pub fn len(&self) -> usize {
         self.entries.len()
@@ -126,10 +133,11 @@ impl Records {
 
     #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, body: Body, deadline: Micros) {
-        let Envelope { persistent, redelivered, priority, hops, published_at, exchange, routing_key, properties } =
-            *envelope;
+        let Envelope { persistent, redelivered, priority, hops, published_at, exchange, routing_key, .. } = *envelope;
+        let has_blind_keys = !envelope.blind_keys.is_empty();
         debug_assert!(exchange.len() <= 255 && routing_key.len() <= 255);
-        let flags = (u8::from(persistent) * PERSISTENT) | (u8::from(redelivered) * REDELIVERED);
+        let flag = |is_set: bool, flag: u8| u8::from(is_set) * flag;
+        let flags = flag(persistent, PERSISTENT) | flag(redelivered, REDELIVERED) | flag(has_blind_keys, BLIND_KEYS);
         let mut fixed = [0; FIXED_LEN];
         fixed[..5].copy_from_slice(&[flags, priority, hops, exchange.len() as u8, routing_key.len() as u8]);
         fixed[5..].copy_from_slice(&published_at.to_le_bytes());
@@ -137,7 +145,11 @@ impl Records {
         packed.extend_from_slice(&fixed);
         packed.extend_from_slice(exchange);
         packed.extend_from_slice(routing_key);
-        packed.extend_from_slice(properties);
+        if has_blind_keys {
+            packed.extend_from_slice(&(envelope.blind_keys.len() as u32).to_le_bytes());
+            packed.extend_from_slice(envelope.blind_keys);
+        }
+        packed.extend_from_slice(envelope.properties);
         self.finish_record(body, deadline);
     }
 
@@ -153,8 +165,16 @@ impl Records {
     }
 
     pub(super) fn keep_large(&mut self, index: usize, body: Bytes) {
-        self.large_len += body.len();
+        self.share_large(index, SharedBytes::new(body));
+    }
+
+    fn share_large(&mut self, index: usize, body: Arc<SharedBytes>) {
+        self.large_len += body.bytes.len();
         self.large.push((index as u32, body));
+    }
+
+    pub(super) fn large_body(&self, index: usize) -> Option<&Arc<SharedBytes>> {
+        self.entries[index].is_large().then(|| &self.large_in(index..index + 1)[0].1)
     }
 
     /// Holds the place of a message that is not there, so that the others keep their indexes.
@@ -173,8 +193,13 @@ impl Records {
     /// Whether empty records that are extended with `range` will share its bytes.
     #[inline]
     pub fn lends(&self, range: Range<usize>) -> bool {
-        matches!(self.packed, Packed::Shared(_))
-            && (self.start(range.end) - self.start(range.start)) as usize >= LEAST_SHARED
+        self.is_shared() && (self.start(range.end) - self.start(range.start)) as usize >= LEAST_SHARED
+    }
+
+    /// Whether other queues have the same bytes, so that adding to them would copy them.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        matches!(self.packed, Packed::Shared(..))
     }
 
     /// Copies a run of records in one piece. `deadline` maps each one's deadline.
@@ -187,7 +212,7 @@ impl Records {
             |entry: &Entry| Entry { end: entry.end.wrapping_add(shift), deadline: deadline(entry.deadline), ..*entry };
         self.entries.extend(source.entries[range.clone()].iter().map(moved));
         for (index, body) in source.large_in(range.clone()) {
-            self.keep_large(first + *index as usize - range.start, body.clone());
+            self.share_large(first + *index as usize - range.start, body.clone());
         }
     }
 
@@ -212,16 +237,11 @@ impl Records {
         self.entries[range.clone()].iter().position(fills).map_or(range.len(), |last| last + 1)
     }
 
-    /// A copy with gaps in place of the records that `keep` turns down.
-    pub fn retaining(&self, keep: impl Fn(usize) -> bool) -> Records {
-        let mut kept = Records::default();
-        for index in 0..self.len() {
-            match keep(index) {
-                true => kept.extend(self, index..index + 1, |deadline| deadline),
-                false => kept.push_gap(),
-            }
-        }
-        kept
+    /// The bytes of the envelopes and bodies in `range`.
+    #[inline]
+    pub fn size_of(&self, range: Range<usize>) -> usize {
+        let large: usize = self.large_in(range.clone()).iter().map(|(_, body)| body.bytes.len()).sum();
+        (self.start(range.end) - self.start(range.start)) as usize + large
     }
 
     #[inline(always)]
@@ -230,7 +250,11 @@ impl Records {
         let (fixed, rest) = head.split_first_chunk::<FIXED_LEN>().expect("a gap is never looked at");
         let [flags, priority, hops, exchange_len, key_len, published_at @ ..] = *fixed;
         let (exchange, rest) = rest.split_at(exchange_len.into());
-        let (routing_key, properties) = rest.split_at(key_len.into());
+        let (routing_key, rest) = rest.split_at(key_len.into());
+        let (blind_keys, properties) = match rest.split_first_chunk() {
+            Some((len, rest)) if flags & BLIND_KEYS != 0 => rest.split_at(u32::from_le_bytes(*len) as usize),
+            _ => (&[][..], rest),
+        };
         let (persistent, redelivered) = (flags & PERSISTENT != 0, flags & REDELIVERED != 0);
         let published_at = u64::from_le_bytes(published_at);
         Message {
@@ -242,6 +266,7 @@ impl Records {
                 published_at,
                 exchange,
                 routing_key,
+                blind_keys,
                 properties,
             },
             body,
@@ -272,24 +297,24 @@ impl Records {
         let entry = &self.entries[index];
         let record = self.bytes(self.start(index)..entry.end);
         if entry.is_large() {
-            return (record, Body::Shared(&self.large_in(index..index + 1)[0].1));
+            return (record, Body::Shared(&self.large_in(index..index + 1)[0].1.bytes));
         }
         let (head, body) = record.split_at(record.len() - entry.body_len as usize);
         (head, Body::Borrowed(body))
     }
 
     #[inline]
-    fn start(&self, index: usize) -> u32 {
+    pub(super) fn start(&self, index: usize) -> u32 {
         index.checked_sub(1).map_or(0, |previous| self.entries[previous].end)
     }
 
     #[inline]
-    fn bytes(&self, span: Range<u32>) -> &[u8] {
+    pub(super) fn bytes(&self, span: Range<u32>) -> &[u8] {
         &self.packed[span.start as usize..span.end as usize]
     }
 
     #[inline]
-    fn large_in(&self, range: Range<usize>) -> &[(u32, Bytes)] {
+    fn large_in(&self, range: Range<usize>) -> &[(u32, Arc<SharedBytes>)] {
         let position = |bound: usize| self.large.partition_point(|(index, _)| (*index as usize) < bound);
         &self.large[position(range.start)..position(range.end)]
     }
@@ -309,6 +334,7 @@ mod tests {
                 persistent: n.is_multiple_of(2),
                 priority: n as u8,
                 routing_key: &b"abcdefghijkl"[..n],
+                blind_keys: &b"Sxy"[..n % 4],
                 properties: b"\0\0",
                 ..Envelope::default()
             };
@@ -321,7 +347,7 @@ mod tests {
             let mut copy = Records::default();
             copy.push_gap();
             copy.extend(&source, start..end, |deadline| deadline + 100);
-            assert_eq!(matches!(copy.packed, Packed::Shared(_)), source.lends(start..end), "seed {seed}");
+            assert_eq!(copy.is_shared(), source.lends(start..end), "seed {seed}");
             if random.bool() {
                 copy.push_gap();
             }

@@ -1,105 +1,63 @@
-//! Segment files, which hold the blocks that left memory or that a checkpoint names. All queues share them.
+//! Segment files, which hold whatever left memory or is named by a checkpoint. All queues share them.
 //!
-//! Each block on disk holds its segment through an [`Extent`]. When the last is dropped the file is deleted,
-//! once the journal has synced the settlements that made it needless.
+//! Whatever is stored holds its segment through an [`Extent`]. When the last is dropped the file is deleted, once the
+//! journal has committed the settlements that made it needless. An extent that is given up for any other reason must
+//! be [replaced](Segments::replaced), because the checkpoint on disk still names it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::change::Mark;
-use super::directory::{Directory, Loaded, Slot};
 use super::disk::File;
-use super::journal::{Journal, Position};
-use super::records::Records;
+use super::extent::{Extent, Place, Segment, SegmentId, Unused};
+use super::journal::Journal;
+use super::position::Position;
 use super::volume::{PREAMBLE_LEN, Volume, number_in, preamble};
 
 const PREFIX: &str = "segment-";
 const MAGIC: &[u8; 8] = b"LEVERETS";
 const MOST_OPEN_FOR_READING: usize = 128;
-/// A place that gives an I/O error this often in a row counts as damaged, so that its queue can move on.
-const MOST_FAILED_READS: u32 = 10;
-const BLOCK_LOST: &str = "a block is not delivered";
-const MARKS_LOST: &str = "a block's delivery counts start again, and its retries wait no longer";
-
-pub type SegmentId = u64;
-
-/// Where a block is stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    pub segment: SegmentId,
-    pub offset: u32,
-    pub len: u32,
-    directory_len: u32,
-    directory_checksum: u32,
-}
-
-/// A [`Place`] that keeps its segment from being deleted.
-#[derive(Clone)]
-pub struct Extent {
-    segment: Arc<Segment>,
-    offset: u32,
-    len: u32,
-    directory_len: u32,
-    directory_checksum: u32,
-}
-
-impl Extent {
-    pub fn place(&self) -> Place {
-        let Self { offset, len, directory_len, directory_checksum, .. } = *self;
-        Place { segment: self.segment.id, offset, len, directory_len, directory_checksum }
-    }
-
-    pub fn segment_size(&self) -> u32 {
-        self.segment.size.load(Relaxed)
-    }
-}
-
-struct Segment {
-    id: SegmentId,
-    /// Whether a checkpoint may name it. The others hold only transient messages and are never synced.
-    durable: bool,
-    size: AtomicU32,
-    synced: AtomicU32,
-    unused: Arc<Mutex<Vec<Unused>>>,
-}
-
-struct Unused {
-    id: SegmentId,
-    size: u32,
-    /// The journal position to wait for. It is looked up later, as a `Drop` cannot reach the journal.
-    after: Option<Position>,
-}
-
-impl Drop for Segment {
-    fn drop(&mut self) {
-        let after = (!self.durable).then_some(0);
-        self.unused.lock().push(Unused { id: self.id, size: *self.size.get_mut(), after });
-    }
-}
 
 fn name(id: SegmentId) -> String {
     format!("{PREFIX}{id}")
 }
 
-pub enum Part {
-    Directory,
-    Messages(Vec<Slot>),
-    Whole,
+/// Things that live for different lengths of time are written to different segments, so that segments empty whole.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime {
+    /// Until a restart at most.
+    Transient,
+    Durable,
+    /// Durable deduplication keys, which outlive their messages.
+    Keys,
+}
+
+impl Lifetime {
+    pub fn of_messages(durable: bool) -> Self {
+        if durable { Self::Durable } else { Self::Transient }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    /// Nothing of the block can be trusted. It has been reported and set aside.
-    #[error("the block is damaged")]
+    /// The disk gave other bytes than were written, or the file is gone. It has been reported.
+    #[error("the stored data is damaged")]
     Damaged,
     /// The read may succeed later.
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl From<ReadError> for io::Error {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Io(error) => error,
+            damaged => io::Error::other(damaged),
+        }
+    }
 }
 
 type Active = (Arc<Segment>, Arc<dyn File>);
@@ -107,8 +65,8 @@ type Active = (Arc<Segment>, Arc<dyn File>);
 #[derive(Default)]
 struct Writing {
     next_id: SegmentId,
-    /// The segments being filled: for transient blocks, and for durable ones.
-    active: [Option<Active>; 2],
+    /// The segment being filled for each [`Lifetime`].
+    active: [Option<Active>; 3],
     /// These stay open until synced, because only an open descriptor is sure to hear of a failed write-back.
     unsynced: Vec<(Weak<Segment>, Arc<dyn File>)>,
 }
@@ -118,11 +76,17 @@ pub struct Segments {
     target_size: u32,
     writing: Mutex<Writing>,
     readers: Mutex<HashMap<SegmentId, Arc<dyn File>>>,
-    failed_reads: Mutex<HashMap<(SegmentId, u32), u32>>,
+    /// The places whose damage is in the log, so that trying them again does not repeat it.
+    reported: Mutex<HashSet<(SegmentId, u32)>>,
     unused: Arc<Mutex<Vec<Unused>>>,
+    /// Unused segments, each with the position that must be committed before it is deleted.
+    doomed: Mutex<Vec<(Unused, Option<Position>)>>,
+    /// Segments that the checkpoint on disk may need, though no queue does.
+    replaced: Mutex<HashMap<SegmentId, Arc<Segment>>>,
     /// Segments found at the start, held until recovery has claimed those that it needs.
     found: Mutex<HashMap<SegmentId, Arc<Segment>>>,
     bytes_on_disk: AtomicU64,
+    bytes_written: AtomicU64,
 }
 
 impl Segments {
@@ -132,10 +96,13 @@ impl Segments {
             target_size,
             writing: Mutex::default(),
             readers: Mutex::default(),
-            failed_reads: Mutex::default(),
+            reported: Mutex::default(),
             unused: Arc::default(),
+            doomed: Mutex::default(),
+            replaced: Mutex::default(),
             found: Mutex::default(),
             bytes_on_disk: 0.into(),
+            bytes_written: 0.into(),
         };
         for id in names.iter().filter_map(|name| number_in(name, PREFIX)) {
             let size = segments.volume.open(&name(id))?.size()?;
@@ -144,10 +111,13 @@ impl Segments {
         Ok(segments)
     }
 
-    /// The extent of a block that a checkpoint names. Its file is gone if the journal goes on to settle it.
+    /// A segment that a checkpoint names. Its file is gone if the journal goes on to settle all that is in it.
+    pub fn claim_segment(&self, id: SegmentId) -> Arc<Segment> {
+        self.found(id, 0)
+    }
+
     pub fn claim(&self, place: Place) -> Extent {
-        let Place { segment, offset, len, directory_len, directory_checksum } = place;
-        Extent { segment: self.found(segment, 0), offset, len, directory_len, directory_checksum }
+        Extent::new(self.claim_segment(place.segment), place)
     }
 
     fn found(&self, id: SegmentId, size: u32) -> Arc<Segment> {
@@ -155,13 +125,8 @@ impl Segments {
             let next_id = &mut self.writing.lock().next_id;
             *next_id = (id + 1).max(*next_id);
             self.bytes_on_disk.fetch_add(size.into(), Relaxed);
-            Arc::new(Segment {
-                id,
-                durable: true,
-                size: size.into(),
-                synced: u32::MAX.into(),
-                unused: self.unused.clone(),
-            })
+            let (size, synced, unused) = (size.into(), u32::MAX.into(), self.unused.clone());
+            Arc::new(Segment { id, durable: true, size, synced, unused })
         };
         self.found.lock().entry(id).or_insert_with(make).clone()
     }
@@ -174,37 +139,32 @@ impl Segments {
         self.bytes_on_disk.load(Relaxed)
     }
 
-    pub fn write(&self, records: &Records, durable: bool) -> io::Result<Extent> {
-        let directory = Directory::encode(records);
-        let mut parts = vec![&directory[..], &records.packed[..]];
-        parts.extend(records.large.iter().map(|(_, body)| &body[..]));
-        self.write_parts(&parts, durable)
+    /// Since the start.
+    pub fn bytes_written(&self) -> u64 {
+        self.bytes_written.load(Relaxed)
     }
 
-    /// Marks are stored as a directory with nothing after it.
-    pub fn write_marks(&self, marks: &[Mark], durable: bool) -> io::Result<Extent> {
-        self.write_parts(&[&postcard::to_stdvec(marks).expect("writing to memory cannot fail")], durable)
-    }
-
-    /// The first of `parts` is the directory.
-    fn write_parts(&self, parts: &[&[u8]], durable: bool) -> io::Result<Extent> {
-        let (directory_len, directory_checksum) = (parts[0].len() as u32, crc32fast::hash(parts[0]));
+    /// Stores `head` and then the parts of `rest`, back to back.
+    pub fn write(&self, head: &[u8], rest: &[&[u8]], lifetime: Lifetime) -> io::Result<Extent> {
+        let (head_len, head_checksum) = (head.len() as u32, crc32fast::hash(head));
+        let parts = [&[head], rest].concat();
         let len = parts.iter().map(|part| part.len() as u32).sum::<u32>();
         let mut writing = self.writing.lock();
-        let (segment, file) = self.active(&mut writing, durable)?;
-        let offset = segment.size.load(Relaxed);
-        self.volume.spend(len.into(), || file.write_at(parts, offset.into()))?;
+        let (segment, file) = self.active(&mut writing, lifetime)?;
+        let offset = segment.size();
+        self.volume.spend(len.into(), || file.write_at(&parts, offset.into()))?;
         segment.size.store(offset + len, Relaxed);
         self.bytes_on_disk.fetch_add(len.into(), Relaxed);
-        if durable && writing.unsynced.last().is_none_or(|(last, _)| last.as_ptr() != Arc::as_ptr(&segment)) {
+        self.bytes_written.fetch_add(len.into(), Relaxed);
+        if segment.durable && !writing.unsynced.iter().any(|(listed, _)| listed.as_ptr() == Arc::as_ptr(&segment)) {
             writing.unsynced.push((Arc::downgrade(&segment), file));
         }
-        Ok(Extent { segment, offset, len, directory_len, directory_checksum })
+        Ok(Extent { segment, offset, len, head_len, head_checksum })
     }
 
-    fn active(&self, writing: &mut Writing, durable: bool) -> io::Result<Active> {
-        let active = &mut writing.active[usize::from(durable)];
-        active.take_if(|(segment, _)| segment.size.load(Relaxed) >= self.target_size);
+    fn active(&self, writing: &mut Writing, lifetime: Lifetime) -> io::Result<Active> {
+        let active = &mut writing.active[lifetime as usize];
+        active.take_if(|(segment, _)| segment.size() >= self.target_size);
         if let Some(active) = active {
             return Ok(active.clone());
         }
@@ -215,22 +175,40 @@ impl Segments {
         })?;
         writing.next_id += 1;
         self.bytes_on_disk.fetch_add(size.into(), Relaxed);
+        let durable = lifetime != Lifetime::Transient;
         let segment = Segment { id, durable, size: size.into(), synced: 0.into(), unused: self.unused.clone() };
         Ok(active.insert((Arc::new(segment), file)).clone())
     }
 
     /// Writes nothing more to a segment, so that it can be emptied.
-    pub fn retire(&self, id: SegmentId) {
+    pub fn close(&self, id: SegmentId) {
         for active in &mut self.writing.lock().active {
             active.take_if(|(segment, _)| segment.id == id);
         }
     }
 
-    /// Makes every durable block written so far safe to name in a checkpoint.
+    /// Keeps the segment of something that has been stored elsewhere, until a checkpoint no longer names it.
+    pub fn replaced(&self, segment: &Arc<Segment>) {
+        if segment.durable {
+            self.replaced.lock().insert(segment.id, segment.clone());
+        }
+    }
+
+    pub(super) fn take_replaced(&self) -> Vec<Arc<Segment>> {
+        self.replaced.lock().drain().map(|(_, segment)| segment).collect()
+    }
+
+    /// Whether a checkpoint would let a file be deleted.
+    pub(super) fn awaits_checkpoint(&self) -> bool {
+        let writing = self.writing.lock();
+        let is_active = |id| writing.active.iter().flatten().any(|(segment, _)| segment.id == id);
+        let is_spent = |segment: &Arc<Segment>| Arc::strong_count(segment) == 1 + usize::from(is_active(segment.id));
+        self.replaced.lock().values().any(is_spent)
+    }
+
+    /// Makes all that is durable and written so far safe to name in a checkpoint.
     pub(super) fn sync(&self) -> io::Result<()> {
-        let with_size = |(segment, file): (Weak<Segment>, _)| {
-            segment.upgrade().map(|segment| (segment.size.load(Relaxed), segment, file))
-        };
+        let with_size = |(segment, file): (Weak<Segment>, _)| segment.upgrade().map(|kept| (kept.size(), kept, file));
         let unsynced: Vec<_> = self.writing.lock().unsynced.drain(..).filter_map(with_size).collect();
         if unsynced.iter().any(|(_, segment, _)| segment.synced.load(Relaxed) == 0) {
             self.volume.sync_names()?;
@@ -242,79 +220,53 @@ impl Segments {
         Ok(())
     }
 
-    /// Has the system start reading part of a block, so that many reads are in flight at once and none is waited for.
-    pub fn will_read(&self, extent: &Extent, part: &Part) {
-        let Ok(file) = self.reader(extent.segment.id) else { return };
-        let hint = |offset: u32, len: u32| file.will_read(u64::from(extent.offset + offset), len.into());
-        match part {
-            Part::Directory => hint(0, extent.directory_len),
-            Part::Whole => hint(0, extent.len),
-            Part::Messages(slots) => {
-                slots.iter().flat_map(Slot::spans).for_each(|(at, len)| hint(extent.directory_len + at, len))
-            }
+    /// Has the system start reading part of an extent, so that many reads are in flight at once.
+    pub(super) fn will_read(&self, extent: &Extent, offset: u32, len: u32) {
+        if let Ok(file) = self.reader(extent.segment.id) {
+            file.will_read(u64::from(extent.offset + offset), len.into());
         }
     }
 
-    pub fn read_directory(&self, extent: &Extent) -> Result<Directory, ReadError> {
-        self.read_head(extent, BLOCK_LOST).map(Directory::new)
+    /// Reads and checks an extent's head.
+    pub fn read_head(&self, extent: &Extent) -> Result<Vec<u8>, ReadError> {
+        self.read_checked(extent, 0)
     }
 
-    /// Damaged marks are reported, and read as none.
-    pub fn read_marks(&self, extent: &Extent) -> io::Result<Vec<Mark>> {
-        match self.read_head(extent, MARKS_LOST) {
-            Ok(bytes) => {
-                self.was_read(extent);
-                postcard::from_bytes(&bytes).map_err(io::Error::other)
-            }
-            Err(ReadError::Damaged) => Ok(Vec::new()),
-            Err(ReadError::Io(error)) => Err(error),
-        }
+    /// Stores `bytes` twice, for what cannot be told from the messages themselves if it is lost.
+    pub fn write_twice(&self, bytes: &[u8], lifetime: Lifetime) -> io::Result<Extent> {
+        self.write(bytes, &[bytes], lifetime)
     }
 
-    fn read_head(&self, extent: &Extent, loss: &str) -> Result<Vec<u8>, ReadError> {
-        let mut bytes = vec![0; extent.directory_len as usize];
-        self.reading(extent, loss, |file| file.read_at(&mut bytes, extent.offset.into()))?;
-        let whole = crc32fast::hash(&bytes) == extent.directory_checksum;
-        whole.then_some(bytes).ok_or_else(|| self.damaged(extent, loss))
-    }
-
-    pub fn read(&self, extent: &Extent, slots: &[Slot]) -> Result<Loaded, ReadError> {
-        let start = u64::from(extent.offset + extent.directory_len);
-        let loaded = self
-            .reading(extent, BLOCK_LOST, |file| Loaded::read(slots, |buffer, at| file.read_at(buffer, start + at)))?;
-        if !loaded.damaged.is_empty()
-            && let error @ ReadError::Io(_) =
-                self.damaged(extent, &format!("{} of a block's messages are not delivered", loaded.damaged.len()))
-        {
-            return Err(error);
-        }
-        self.was_read(extent);
-        Ok(loaded)
-    }
-
-    fn was_read(&self, extent: &Extent) {
-        self.failed_reads.lock().remove(&(extent.segment.id, extent.offset));
-    }
-
-    fn reading<T>(
-        &self,
-        extent: &Extent,
-        loss: &str,
-        read: impl FnOnce(&dyn File) -> io::Result<T>,
-    ) -> Result<T, ReadError> {
-        self.reader(extent.segment.id).and_then(|file| read(&*file)).map_err(|error| {
-            let gone = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof);
-            let keeps_failing = error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) && {
-                let mut failed_reads = self.failed_reads.lock();
-                let failures = failed_reads.entry((extent.segment.id, extent.offset)).or_default();
-                *failures += 1;
-                *failures >= MOST_FAILED_READS
-            };
-            match gone || keeps_failing {
-                true => self.damaged(extent, &format!("{error}, so {loss}")),
-                false => error.into(),
-            }
+    pub fn read_either_copy(&self, extent: &Extent) -> Result<Vec<u8>, ReadError> {
+        self.read_checked(extent, 0).or_else(|error| match self.read_checked(extent, extent.head_len) {
+            Err(ReadError::Damaged) => Err(error),
+            second => second,
         })
+    }
+
+    fn read_checked(&self, extent: &Extent, offset: u32) -> Result<Vec<u8>, ReadError> {
+        let mut bytes = vec![0; extent.head_len as usize];
+        self.read(extent, offset, &mut bytes)?;
+        if crc32fast::hash(&bytes) == extent.head_checksum { Ok(bytes) } else { Err(self.damaged(extent)) }
+    }
+
+    /// Fills `buffer` from `offset` in the extent. The caller checks what it gets.
+    pub(super) fn read(&self, extent: &Extent, offset: u32, buffer: &mut [u8]) -> Result<(), ReadError> {
+        let at = u64::from(extent.offset) + u64::from(offset);
+        self.reader(extent.segment.id).and_then(|file| file.read_at(buffer, at)).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof => self.damaged(extent),
+            _ => error.into(),
+        })
+    }
+
+    /// As [`Segments::read`], for a caller that may be one of the runtime's threads. If the disk has to be waited
+    /// for, the thread's other connections are handed to another thread first.
+    pub(super) fn read_politely(&self, extent: &Extent, offset: u32, buffer: &mut [u8]) -> Result<(), ReadError> {
+        let file = self.readers.lock().get(&extent.segment.id).cloned();
+        if file.is_some_and(|file| file.read_if_cached(buffer, u64::from(extent.offset) + u64::from(offset))) {
+            return Ok(());
+        }
+        tokio::task::block_in_place(|| self.read(extent, offset, buffer))
     }
 
     fn reader(&self, id: SegmentId) -> io::Result<Arc<dyn File>> {
@@ -331,46 +283,54 @@ impl Segments {
         Ok(file)
     }
 
-    fn damaged(&self, extent: &Extent, loss: &str) -> ReadError {
-        let name = name(extent.segment.id);
+    /// Reports that an extent does not hold what was written to it.
+    pub(super) fn damaged(&self, extent: &Extent) -> ReadError {
+        let (id, name) = (extent.segment.id, name(extent.segment.id));
         if extent.segment.durable && extent.offset >= extent.segment.synced.load(Relaxed) {
-            // No checkpoint relies on this block yet, so a restart finds a good copy and nothing need be given up.
+            // No checkpoint relies on this yet, so a restart finds a good copy and nothing need be set aside.
             let cause = format!("{name} lost what was written at offset {}", extent.offset);
             self.volume.fail(cause.clone());
             return io::Error::other(cause).into();
         }
-        self.volume.set_aside(&name, &name, extent.offset.into(), loss);
+        // The next try opens the file again, in case an operator has put a good copy in its place.
+        self.readers.lock().remove(&id);
+        if self.reported.lock().insert((id, extent.offset)) {
+            self.volume.report_damage(&name, extent.offset.into(), "what is stored there is not used, and is kept");
+        }
         ReadError::Damaged
     }
 
-    /// Deletes the files that nothing needs any more.
+    /// Deletes the files that nothing needs any more. One that cannot be deleted does not hold up the others.
     pub(super) fn delete_unused(&self, journal: &Journal) -> io::Result<()> {
         {
             let mut writing = self.writing.lock();
             for active in &mut writing.active {
                 // A small one is worth keeping, or a queue that pages now and then would make a file each time.
-                let spent = |segment: &Segment| segment.size.load(Relaxed) > self.target_size / 32;
-                active.take_if(|(segment, _)| Arc::strong_count(segment) == 1 && spent(segment));
+                active
+                    .take_if(|(segment, _)| Arc::strong_count(segment) == 1 && segment.size() > self.target_size / 32);
             }
             writing.unsynced.retain(|(segment, _)| segment.strong_count() > 0);
         }
-        let mut unused = std::mem::take(&mut *self.unused.lock());
-        let mut outcome = Ok(());
-        unused.retain_mut(|segment| {
-            if *segment.after.get_or_insert_with(|| journal.end()) > journal.synced() {
+        let unused = std::mem::take(&mut *self.unused.lock());
+        let (mut doomed, end) = (self.doomed.lock(), journal.end());
+        for segment in unused {
+            let after = segment.durable.then_some(end);
+            doomed.push((segment, after));
+        }
+        let (committed, mut outcome) = (journal.committed(), Ok(()));
+        doomed.retain(|(segment, after)| {
+            if !committed.covers(*after) {
                 return true;
             }
             self.readers.lock().remove(&segment.id);
-            match self.volume.remove(&name(segment.id)) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => outcome = Err(error),
-                _ => {
-                    self.bytes_on_disk.fetch_sub(segment.size.into(), Relaxed);
-                    return false;
-                }
+            if let Err(error) = self.volume.remove_if_present(&name(segment.id)) {
+                outcome = Err(io::Error::new(error.kind(), format!("cannot delete {}: {error}", name(segment.id))));
+                return true;
             }
-            true
+            self.bytes_on_disk.fetch_sub(segment.size.into(), Relaxed);
+            self.reported.lock().retain(|(id, _)| *id != segment.id);
+            false
         });
-        self.unused.lock().append(&mut unused);
         outcome
     }
 }

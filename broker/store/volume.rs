@@ -3,15 +3,16 @@
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::watch;
 
 use super::OpenError;
 use super::disk::{Disk, File};
+use super::space::Space;
 
 /// The version of every file that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// Every file starts with eight bytes that name its kind, and the format version.
 pub const PREAMBLE_LEN: usize = 12;
@@ -28,10 +29,9 @@ fn split_preamble<'a>(magic: &[u8; 8], bytes: &'a [u8]) -> Option<(u32, &'a [u8]
     Some((u32::from_le_bytes(*version), rest))
 }
 
-/// The rest of a file, if it is of a version that this release reads.
-pub fn after_preamble<'a>(magic: &[u8; 8], bytes: &'a [u8]) -> Option<&'a [u8]> {
-    let (version, rest) = split_preamble(magic, bytes)?;
-    (1..=FORMAT_VERSION).contains(&version).then_some(rest)
+/// A file's version and the rest of it, if this release reads that version.
+pub fn after_preamble<'a>(magic: &[u8; 8], bytes: &'a [u8]) -> Option<(u32, &'a [u8])> {
+    split_preamble(magic, bytes).filter(|(version, _)| (1..=FORMAT_VERSION).contains(version))
 }
 
 /// The error for a file, otherwise unreadable, whose preamble says that a later release wrote it.
@@ -40,66 +40,76 @@ pub fn newer_format(name: &str, magic: &[u8; 8], bytes: &[u8]) -> Option<OpenErr
     (version > FORMAT_VERSION).then(|| OpenError::NewerFormat { file: name.to_owned(), version })
 }
 
-/// Room for one more journal file and a checkpoint.
-const LAST_RESERVE: u64 = 24 << 20;
+/// A file that is only there to be deleted. On ZFS and Btrfs even overwriting takes free space, so without it a full
+/// disk could not store the acks that would empty it.
+const RESERVE: &str = "reserve";
 
 pub struct Volume {
     disk: Arc<dyn Disk>,
-    /// Bytes that may still be taken before free space is down to the limit.
-    headroom: AtomicI64,
-    /// The headroom at which only [`LAST_RESERVE`] is free.
-    exhausted_at: AtomicI64,
-    /// Whether a write has found no space since room was last seen.
-    ran_out: AtomicBool,
+    pub space: Space,
+    has_reserve: AtomicBool,
     damage_found: AtomicU64,
     failure: watch::Sender<Option<String>>,
 }
 
+fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 impl Volume {
-    pub(super) fn new(disk: Arc<dyn Disk>) -> Self {
-        let failure = watch::Sender::new(None);
-        Self {
-            disk,
-            headroom: i64::MAX.into(),
-            exhausted_at: 0.into(),
-            ran_out: false.into(),
-            damage_found: 0.into(),
-            failure,
-        }
-    }
-
-    /// Takes a fresh measurement. Writes count down from it, so that none can outrun the next.
-    pub fn measured(&self, free: u64, limit: u64) {
-        let above_limit = |bytes: u64| bytes.cast_signed().saturating_sub_unsigned(limit);
-        self.headroom.store(above_limit(free), Relaxed);
-        self.exhausted_at.store(above_limit(LAST_RESERVE.min(limit)), Relaxed);
-        if free >= LAST_RESERVE {
-            self.ran_out.store(false, Relaxed);
-        }
-    }
-
-    #[inline]
-    pub fn is_low(&self) -> bool {
-        self.headroom.load(Relaxed) < 0 || self.ran_out()
-    }
-
-    /// Whether so little is free that even the broker's own moves must wait.
-    pub fn is_exhausted(&self) -> bool {
-        self.headroom.load(Relaxed) < self.exhausted_at.load(Relaxed) || self.ran_out()
-    }
-
-    pub fn ran_out(&self) -> bool {
-        self.ran_out.load(Relaxed)
+    pub(super) fn new(disk: Arc<dyn Disk>, names: &[String], space: Space) -> Self {
+        let has_reserve = names.iter().any(|name| name == RESERVE).into();
+        Self { disk, space, has_reserve, damage_found: 0.into(), failure: watch::Sender::new(None) }
     }
 
     /// Runs a call that takes `bytes` of free space.
     pub(super) fn spend<T>(&self, bytes: u64, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        self.headroom.fetch_sub(bytes.cast_signed(), Relaxed);
+        self.space.spend(bytes);
         call().inspect_err(|error| {
-            if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
-                self.ran_out.store(true, Relaxed);
+            if is_out_of_space(error) {
+                self.space.note_full();
             }
         })
+    }
+
+    /// As [`Volume::spend`], for a write on which freeing space depends. On a full disk it gets the reserve.
+    pub(super) fn spend_or_make_room<T>(&self, bytes: u64, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        match self.spend(bytes, &mut call) {
+            Err(error) if is_out_of_space(&error) && self.has_reserve.load(Relaxed) => {
+                self.remove_if_present(RESERVE)?;
+                self.has_reserve.store(false, Relaxed);
+                self.spend(0, call)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Makes the reserve again, once there is room for it.
+    pub(super) fn restore_reserve(&self, size: u64) -> io::Result<()> {
+        if self.has_reserve.load(Relaxed) || self.space.is_low() || self.space.headroom() < size {
+            return Ok(());
+        }
+        // Zeros would take no space on a file system that compresses.
+        let (mut noise, mut random) = (vec![0; size.min(64 << 10) as usize], fastrand::Rng::new());
+        let draft = format!("{RESERVE}.new");
+        let write = || {
+            let file = self.create(&draft)?;
+            for offset in (0..size).step_by(noise.len()) {
+                random.fill(&mut noise);
+                file.write_at(&[&noise], offset)?;
+            }
+            self.rename(&draft, RESERVE)
+        };
+        self.spend(size, write).inspect_err(|_| _ = self.remove(&draft))?;
+        self.has_reserve.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn remove_if_present(&self, name: &str) -> io::Result<()> {
+        match self.remove(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
     }
 
     pub(super) fn sync(&self, name: &str, file: &dyn File) -> io::Result<()> {
@@ -133,15 +143,19 @@ impl Volume {
         self.failure().unwrap_or_default()
     }
 
-    /// Reports damage, and keeps the file under a second name that the store never removes.
-    pub(super) fn set_aside(&self, name: &str, kept_as: &str, offset: u64, consequence: &str) {
+    pub(super) fn report_damage(&self, name: &str, offset: u64, consequence: &str) {
         self.damage_found.fetch_add(1, Relaxed);
+        tracing::error!("{name} is damaged at offset {offset}: {consequence}");
+    }
+
+    /// Reports damage in a file that is about to be replaced, and keeps it under a name that the store never removes.
+    pub(super) fn keep_damaged(&self, name: &str, kept_as: &str, offset: u64, consequence: &str) {
         let kept_as = format!("damaged-{kept_as}");
         let kept = match self.disk.link(name, &kept_as) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => format!("it could not be kept: {error}"),
             _ => format!("it is kept as {kept_as}"),
         };
-        tracing::error!("{name} is damaged at offset {offset}: {consequence}; {kept}");
+        self.report_damage(name, offset, &format!("{consequence}; {kept}"));
     }
 
     /// How many damaged places have been found since the start.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::clock::{Micros, NEVER};
-use crate::queue::{ConsumerId, Disposition, Guard, Queue, Sender, Services};
+use crate::queue::{CheckedKeys, ConsumerId, Disposition, Queue, Sender, Services, Step};
 use crate::routing::delay_ms;
 use crate::store::{Body, Change, Envelope, LARGE_BODY, Position, QueueId, Records, Run};
 use crate::wire::Properties;
@@ -19,6 +19,7 @@ const MESSAGE_OVERHEAD: usize = 32;
 struct Work {
     arrivals: Vec<Range<u32>>,
     settlements: Vec<(Run, Option<ConsumerId>, Disposition)>,
+    keys: Option<Box<CheckedKeys>>,
 }
 
 #[derive(Default)]
@@ -32,14 +33,17 @@ pub struct Batch {
     weight: usize,
 }
 
+/// What came of a batch.
 #[derive(Default)]
-pub struct Committed {
-    /// What must be synced before the batch may be confirmed.
-    pub position: Position,
+pub struct Receipt {
+    /// What must be committed before the batch may be confirmed, if it changed anything durable.
+    pub position: Option<Position>,
     /// The messages that some full queue turned away, by ascending index.
     pub refused: Vec<u32>,
     /// Some queue's background work is falling behind, so the sender should pause.
     pub behind: bool,
+    /// That work is paging, so even the broker's own moves should pause.
+    pub outruns_paging: bool,
 }
 
 /// Writes a message once for ordinary queues, and once more, with its delay for a deadline, for holders.
@@ -64,6 +68,39 @@ pub(super) fn stage<'q>(
     }
     batch.weigh(envelope, body, count);
     first..batch.len()
+}
+
+impl Work {
+    #[inline]
+    fn apply(
+        &self,
+        step: &mut Step,
+        messages: &Records,
+        sender: Sender,
+        receipt: &mut Receipt,
+        mut source: Option<&mut Source>,
+    ) {
+        // Settlements come first: a message published just after its original was acked is no repeat.
+        for &(run, consumer, disposition) in &self.settlements {
+            step.dispose(run, consumer, disposition);
+        }
+        for range in &self.arrivals {
+            let range = range.start as usize..range.end as usize;
+            if let Some(source) = &mut source {
+                source.takers[range.clone()].iter_mut().for_each(|count| *count += 1);
+            }
+            step.enqueue(messages, range, sender, self.keys.as_deref(), |index, dead_lettered| {
+                receipt.refused.push(index as u32);
+                if let Some(source) = &mut source {
+                    source.takers[index] -= u32::from(!dead_lettered);
+                }
+            });
+        }
+        if !self.arrivals.is_empty() && step.is_behind() {
+            receipt.behind = true;
+            receipt.outruns_paging |= step.outruns_paging();
+        }
+    }
 }
 
 impl Batch {
@@ -130,66 +167,57 @@ impl Batch {
     }
 
     /// Applies all that is staged, as one journal record, and leaves the batch empty.
-    pub fn commit(&mut self, services: &Services) -> Committed {
+    pub fn commit(&mut self, services: &Services) -> Receipt {
         self.apply(services, Sender::Publisher, None)
     }
 
     /// Queues are locked in the order of their ids. One that has something for the journal stays locked until that
     /// is appended, or an ack could be journalled before its publish.
-    fn apply(&mut self, services: &Services, sender: Sender, mut source: Option<&mut Source>) -> Committed {
+    fn apply(&mut self, services: &Services, sender: Sender, mut source: Option<&mut Source>) -> Receipt {
         self.queues.sort_unstable_by_key(|(queue, _)| queue.id);
         self.messages.expect_copies(self.weight.saturating_sub(self.messages.size()));
-        let mut committed = Committed::default();
-        let mut held: Vec<(QueueId, Guard)> = Vec::new();
-        let mut any_repeat = false;
+        for (queue, work) in self.queues.iter_mut().filter(|(_, work)| !work.arrivals.is_empty()) {
+            let indexes = work.arrivals.iter().flat_map(|range| range.start as usize..range.end as usize);
+            work.keys = queue.check_keys(&self.messages, indexes).map(Box::new);
+        }
+        let (mut receipt, mut any_repeat, mut now) = (Receipt::default(), false, 0);
+        let mut unfinished: Vec<(QueueId, Step)> = Vec::new();
         for (queue, work) in &self.queues {
-            let mut state = queue.lock();
-            let is_source = source.as_ref().is_some_and(|source| source.queue == queue.id);
-            if state.is_deleted() {
-                held.extend(is_source.then_some((queue.id, state)));
-                continue;
+            let mut step = queue.begin();
+            if !step.is_deleted() {
+                let repeats = step.counters().duplicates;
+                work.apply(&mut step, &self.messages, sender, &mut receipt, source.as_deref_mut());
+                any_repeat |= queue.is_stored() && step.counters().duplicates > repeats;
             }
-            // Settlements come first: a message published just after its key's holder was acked is no repeat.
-            for &(run, consumer, disposition) in &work.settlements {
-                state.dispose(run, consumer, disposition);
-            }
-            let repeats = state.counters().duplicates;
-            for range in &work.arrivals {
-                let range = range.start as usize..range.end as usize;
-                source
-                    .iter_mut()
-                    .for_each(|source| source.takers[range.clone()].iter_mut().for_each(|count| *count += 1));
-                state.enqueue(&self.messages, range, sender, |index, dead_lettered| {
-                    committed.refused.push(index as u32);
-                    source.iter_mut().for_each(|source| source.takers[index] -= u32::from(!dead_lettered));
-                });
-            }
-            any_repeat |= queue.is_stored() && state.counters().duplicates > repeats;
-            committed.behind |= !work.arrivals.is_empty() && state.is_behind();
             let recorded = self.record.len();
-            state.take_changes(&mut self.record);
-            if self.record.len() > recorded || is_source {
-                held.push((queue.id, state));
+            step.take_changes(&mut self.record);
+            if self.record.len() > recorded || source.as_ref().is_some_and(|source| source.queue == queue.id) {
+                now = step.now().max(now);
+                unfinished.push((queue.id, step));
+            } else {
+                step.finish();
             }
         }
         if let Some(source) = source
-            && let Some((_, state)) = held.iter_mut().find(|(id, _)| *id == source.queue)
+            && let Some((_, step)) = unfinished.iter_mut().find(|(id, _)| *id == source.queue)
         {
-            source.settle_placed(state);
-            state.take_changes(&mut self.record);
+            source.settle_placed(step);
+            step.take_changes(&mut self.record);
         }
         let journal = &services.store.journal;
         if !self.record.is_empty() {
-            committed.position = journal.append(&self.record, &self.messages);
+            let position = journal.append(now, &self.record, &self.messages);
+            unfinished.iter_mut().for_each(|(_, step)| step.journalled(position));
+            receipt.position = Some(position);
         } else if any_repeat {
             // A repeat is confirmed only once its original is safe.
-            committed.position = journal.end();
+            receipt.position = Some(journal.end());
         }
-        drop(held);
-        committed.refused.sort_unstable();
-        committed.refused.dedup();
+        unfinished.into_iter().for_each(|(_, step)| step.finish());
+        receipt.refused.sort_unstable();
+        receipt.refused.dedup();
         self.clear();
-        committed
+        receipt
     }
 
     pub fn clear(&mut self) {
@@ -200,6 +228,7 @@ impl Batch {
         for (_, mut work) in self.queues.drain(..) {
             work.arrivals.clear();
             work.settlements.clear();
+            work.keys = None;
             self.spare.push(work);
         }
     }
@@ -215,7 +244,7 @@ struct Source {
 }
 
 impl Source {
-    fn settle_placed(&mut self, state: &mut Guard) {
+    fn settle_placed(&mut self, step: &mut Step) {
         let mut placed: Vec<Run> = Vec::new();
         for (run, copies) in &self.messages {
             if copies.clone().all(|copy| self.takers[copy as usize] == 0) {
@@ -224,7 +253,7 @@ impl Source {
                 placed.push(*run);
             }
         }
-        placed.into_iter().for_each(|run| state.settle(run));
+        placed.into_iter().for_each(|run| step.settle(run));
     }
 }
 
@@ -254,16 +283,15 @@ impl Move {
         self.batch.is_heavy()
     }
 
-    /// Settles in `source` each message that some queue took. Returns the others, which are still taken there, and
-    /// the position after which the move is on disk.
-    pub fn commit(&mut self, services: &Services, source: &Arc<Queue>, sender: Sender) -> (Vec<Run>, Position) {
+    /// Settles in `source` each message that some queue took. Returns the others, which are still taken there.
+    pub fn commit(&mut self, services: &Services, source: &Arc<Queue>, sender: Sender) -> (Vec<Run>, Receipt) {
         self.batch.work_for(source);
         let takers = vec![0; self.batch.messages.len()];
         let mut source =
             Source { queue: source.id, messages: std::mem::take(&mut self.messages), takers, unplaced: Vec::new() };
-        let position = self.batch.apply(services, sender, Some(&mut source)).position;
+        let receipt = self.batch.apply(services, sender, Some(&mut source));
         source.messages.clear();
         self.messages = source.messages;
-        (source.unplaced, position)
+        (source.unplaced, receipt)
     }
 }

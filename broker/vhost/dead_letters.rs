@@ -5,44 +5,44 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Actor, Move, Topology, UNDELIVERABLE, VHost, ttl_of};
+use super::{Move, Topology, VHost, ttl_of};
 use crate::clock::NEVER;
 use crate::queue::death::{Death, DeathReason, would_cycle};
 use crate::queue::settings::DeadLetter;
-use crate::queue::spec::QueueSpec;
 use crate::queue::{Departure, Opened, Queue, Sender};
-use crate::routing::{self, DELAY_HEADER, Origin, Scratch, delay_ms, elapsed_delay};
-use crate::store::{BlockId, Envelope, Message, Run, Slot};
-use crate::wire::Properties;
+use crate::routing::{self, BCC_HEADER, DELAY_HEADER, Origin, Scratch, delay_ms, elapsed_delay};
+use crate::store::{BlockId, Envelope, Message, Run};
+use crate::wire::{ArrayRef, Properties, ValueRef};
 
 /// Buffers that a worker keeps from one batch to the next.
 #[derive(Default)]
 pub struct Mover {
-    staged: Move,
-    properties: Vec<u8>,
+    pub(super) staged: Move,
+    pub(super) properties: Vec<u8>,
+    /// The properties with their `BCC` header put back, for routing alone.
+    with_bcc: Vec<u8>,
     scratch: Scratch,
 }
 
 /// One batch on its way out of a queue.
-struct Exit<'a> {
-    queue: &'a Arc<Queue>,
+pub(super) struct Outbound<'a> {
+    pub queue: &'a Arc<Queue>,
     /// Absent when the queue is a delayed exchange's holder.
-    dead_letter: Option<DeadLetter>,
+    pub dead_letter: Option<DeadLetter>,
+    pub at_least_once: bool,
     unix_seconds: u64,
     batch: &'a [Departure],
     blocks: HashMap<BlockId, Opened>,
 }
 
-impl Exit<'_> {
+impl Outbound<'_> {
     /// Each message with its place, why it leaves, and the flags that it takes along.
-    fn messages(&self) -> impl Iterator<Item = (Run, DeathReason, Message<'_>)> {
-        let readable =
-            self.batch.iter().filter_map(|departure| Some((departure, self.blocks.get(&departure.run.block)?)));
-        readable.flat_map(|(departure, block)| {
-            block.intact(departure.run).indexes().map(move |index| {
-                let (run, (mut message, deadline)) = (Run::single(departure.run.block, index), block.get(index));
+    pub fn messages(&self) -> impl Iterator<Item = (Run, DeathReason, Message<'_>)> {
+        self.batch.iter().flat_map(|departure| {
+            let opened = &self.blocks[&departure.run.block];
+            departure.run.without(opened.unreadable.word(departure.run.word)).indexes().map(move |index| {
+                let (run, (mut message, _)) = (Run::single(departure.run.block, index), opened.get(index));
                 message.envelope.persistent |= departure.durable & run.mask != 0;
-                message.envelope.redelivered |= departure.may_be_repeated(deadline);
                 (run, departure.reason, message)
             })
         })
@@ -50,7 +50,7 @@ impl Exit<'_> {
 
     /// The message as it leaves. Its properties are written to `buffer`.
     #[inline]
-    fn rewrite<'m>(&'m self, reason: DeathReason, old: Envelope<'m>, buffer: &'m mut Vec<u8>) -> Envelope<'m> {
+    pub fn rewrite<'m>(&'m self, reason: DeathReason, old: Envelope<'m>, buffer: &'m mut Vec<u8>) -> Envelope<'m> {
         let properties = Properties::trusted(old.properties);
         buffer.clear();
         let Some(DeadLetter { exchange, routing_key }) = &self.dead_letter else {
@@ -70,13 +70,15 @@ impl Exit<'_> {
             hops: reason.hops_after(old.hops),
             exchange: exchange.as_bytes(),
             routing_key: routing_key.as_ref().map_or(old.routing_key, |key| key.as_bytes()),
+            blind_keys: if routing_key.is_some() { &[] } else { old.blind_keys },
             properties: buffer,
             ..old
         }
     }
 
     /// Stages the messages, and returns those that must wait for the next batch because the rest fan out so widely.
-    fn route(&self, topology: &Topology, Mover { staged, properties, scratch }: &mut Mover) -> Vec<(Run, DeathReason)> {
+    fn route(&self, topology: &Topology, mover: &mut Mover) -> Vec<(Run, DeathReason)> {
+        let Mover { staged, properties, with_bcc, scratch } = mover;
         let (exchange, origin) = match &self.dead_letter {
             Some(dead_letter) => (dead_letter.exchange.as_bytes(), Origin::Broker),
             None => (self.queue.name().as_bytes(), Origin::Released),
@@ -86,7 +88,16 @@ impl Exit<'_> {
             && let Some((run, reason, message)) = messages.next()
         {
             let envelope = self.rewrite(reason, message.envelope, properties);
-            let properties = &Properties::trusted(envelope.properties);
+            let mut properties = Properties::trusted(envelope.properties);
+            if !envelope.blind_keys.is_empty() {
+                with_bcc.clear();
+                properties.write_edited(
+                    &[(BCC_HEADER, Some(ValueRef::Array(ArrayRef::trusted(envelope.blind_keys))))],
+                    with_bcc,
+                );
+                properties = Properties::trusted(with_bcc);
+            }
+            let properties = &properties;
             let request = routing::Message { routing_key: envelope.routing_key, properties, origin };
             let routed = topology.router.route(exchange, request, scratch).ok();
             let cycles = |queue: &Queue| match envelope.hops {
@@ -100,71 +111,51 @@ impl Exit<'_> {
     }
 }
 
-impl VHost {
-    /// Moves one batch of the messages that are leaving `queue`.
-    pub(super) fn move_departures(&self, queue: &Arc<Queue>, mover: &mut Mover) -> io::Result<()> {
-        let (batch, dead_letter) = {
-            let mut state = queue.lock();
-            (state.next_departures(), state.settings().dead_letter.clone())
-        };
-        if dead_letter.is_none() && !queue.holds_delayed {
-            // The policy that named the exchange has been cleared since.
-            let mut state = queue.lock();
-            batch.iter().for_each(|departure| state.settle(departure.run));
-            state.departed(&batch, &[]);
-            return Ok(());
-        }
-        let blocks = open_blocks(queue, &batch).inspect_err(|_| queue.lock().postpone(&batch))?;
-        let services = self.services();
-        let unix_seconds = services.clock.to_unix(services.clock.now()) / 1_000_000;
-        let sender = if queue.holds_delayed { Sender::Publisher } else { Sender::Queue };
-        let exit = Exit { queue, dead_letter, unix_seconds, batch: &batch, blocks };
-
-        let left = exit.route(&self.topology(), mover);
-        let (mut unplaced, _) = mover.staged.commit(services, queue, sender);
-        while !unplaced.is_empty() {
-            unplaced = self.keep_undeliverable(&exit, unplaced, mover);
-        }
-        queue.lock().departed(&batch, &left);
-        Ok(())
-    }
-
-    /// Returns those that it could not keep, which happens only if the queue for them was deleted just then.
-    fn keep_undeliverable(&self, exit: &Exit, unplaced: Vec<Run>, mover: &mut Mover) -> Vec<Run> {
-        let declare = || self.edit()?.declare_queue(QueueSpec::new(UNDELIVERABLE), false, Actor::OPERATOR);
-        let existing = self.queue(UNDELIVERABLE, Actor::OPERATOR);
-        let Ok(keeper) = existing.or_else(|_| declare().map(|(queue, _)| queue)) else { return Vec::new() };
-        if exit.queue.lock().may_warn() {
-            let (name, vhost) = (exit.queue.name(), &self.name);
-            match &exit.dead_letter {
-                Some(DeadLetter { exchange, .. }) => tracing::warn!(
-                    "dead letters of queue '{name}' in vhost '{vhost}' reach no queue through exchange '{exchange}', \
-                     and are kept in {UNDELIVERABLE}"
-                ),
-                None => tracing::warn!(
-                    "delayed messages of exchange '{name}' in vhost '{vhost}' reach no queue, and are kept in {UNDELIVERABLE}"
-                ),
-            }
-        }
-        let mut unplaced = unplaced.into_iter().peekable();
-        for (run, reason, message) in exit.messages().filter(|(run, ..)| unplaced.next_if_eq(run).is_some()) {
-            let envelope = exit.rewrite(reason, message.envelope, &mut mover.properties);
-            mover.staged.add(run, &envelope, message.body, NEVER, [&keeper].into_iter());
-        }
-        mover.staged.commit(self.services(), exit.queue, Sender::Queue).0
-    }
+/// How a move went.
+#[derive(PartialEq)]
+pub(super) enum Moved {
+    Freely,
+    /// A queue that got messages has to page out before it gets more.
+    AheadOfPaging,
+    /// Some messages have nowhere to go, may not be dropped, and stay where they are.
+    InPart,
 }
 
-/// Reads from each block just the messages of the batch, or all of it where their slots are not known.
-fn open_blocks(queue: &Arc<Queue>, batch: &[Departure]) -> io::Result<HashMap<BlockId, Opened>> {
-    let mut by_block: Vec<_> = batch.iter().collect();
-    by_block.sort_by_key(|departure| departure.run.block);
-    let open = |departures: &[&Departure]| {
-        let slots: Option<Vec<&[Slot]>> = departures.iter().map(|departure| departure.slots.as_deref()).collect();
-        let mut slots = slots.map(|slots| slots.concat());
-        slots.iter_mut().for_each(|slots| slots.sort_unstable_by_key(|slot| slot.index));
-        let Departure { run, contents, .. } = departures[0];
-        Ok(queue.open(run.block, contents, slots.as_deref())?.map(|opened| (run.block, opened)))
-    };
-    by_block.chunk_by(|a, b| a.run.block == b.run.block).map(open).filter_map(Result::transpose).collect()
+impl VHost {
+    /// Moves one batch of the messages that are leaving `queue`.
+    pub(super) fn move_departures(&self, queue: &Arc<Queue>, mover: &mut Mover) -> io::Result<Moved> {
+        let ((batch, requests), settings) = queue.update(|step| (step.next_departures(), step.settings().clone()));
+        if settings.dead_letter.is_none() && !queue.holds_delayed {
+            // The policy that named the exchange has been cleared since.
+            queue.update(|step| {
+                batch.iter().for_each(|departure| step.settle(departure.run));
+                step.departed(&batch, &[]);
+            });
+            return Ok(Moved::Freely);
+        }
+        let blocks = requests.into_iter().map(|request| queue.open(request).map(|opened| (opened.block, opened)));
+        let blocks = blocks.collect::<io::Result<_>>().inspect_err(|_| queue.update(|step| step.postpone(&batch)))?;
+        let services = self.services();
+        let unix_seconds = services.clock.to_unix(services.clock.now()) / 1_000_000;
+        let (dead_letter, at_least_once) = (settings.dead_letter, settings.at_least_once);
+        let outbound = Outbound { queue, dead_letter, at_least_once, unix_seconds, batch: &batch, blocks };
+
+        let later = outbound.route(&self.topology(), mover);
+        let sender = if queue.holds_delayed { Sender::Delay } else { Sender::Queue };
+        let (unplaced, receipt) = mover.staged.commit(services, queue, sender);
+        let mut left = self.keep_undeliverable(&outbound, unplaced, mover);
+        let moved = match (left.is_empty(), receipt.outruns_paging) {
+            (false, _) => Moved::InPart,
+            (true, true) => Moved::AheadOfPaging,
+            (true, false) => Moved::Freely,
+        };
+        left.extend(later);
+        queue.update(|step| {
+            for Departure { run, .. } in &batch {
+                step.put_back(run.with_mask(run.mask & outbound.blocks[&run.block].unreadable.word(run.word)));
+            }
+            step.departed(&batch, &left);
+        });
+        Ok(moved)
+    }
 }

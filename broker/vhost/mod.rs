@@ -3,10 +3,11 @@
 mod batch;
 mod dead_letters;
 mod editor;
+mod maintenance;
 mod publisher;
 mod stored;
 mod tallies;
-mod tending;
+mod undeliverable;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
-pub use self::batch::{Batch, Committed, Move};
+pub use self::batch::{Batch, Move, Receipt};
 pub use self::editor::{Additions, Editor, import};
 pub use self::publisher::{Publish, Publisher, ttl_of};
 pub use self::stored::recover;
@@ -28,7 +29,7 @@ pub use crate::queue::spec::UNDELIVERABLE;
 use crate::queue::spec::{QueueSpec, QueueType};
 use crate::queue::{Counters, Queue, Services};
 use crate::routing::Router;
-use crate::store::{Position, QueueId, Records};
+use crate::store::{Position, QueueId};
 
 /// What an operator says about a vhost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,7 +60,6 @@ impl VHostSpec {
 pub struct Shared {
     pub services: Arc<Services>,
     pub default_queue_type: QueueType,
-    pub last_queue_id: AtomicU64,
     /// The counts of queues that have been deleted, so that the broker's totals never fall.
     pub retired: Mutex<Counters>,
     pub queue_churn: Mutex<QueueChurn>,
@@ -114,7 +114,7 @@ pub struct VHost {
     /// Moves with each change to the topology, which voids cached routes.
     version: AtomicU64,
     /// The journal position after the last durable change to the topology.
-    defined_at: AtomicU64,
+    defined_at: Mutex<Option<Position>>,
 }
 
 impl VHost {
@@ -124,7 +124,7 @@ impl VHost {
         let (router, (policies, queue_policies, exchange_policies, draining)) =
             (Router::new(&*name), Default::default());
         let topology = Topology { spec, router, policies, queue_policies, exchange_policies, draining, deleted: false };
-        Arc::new(Self { name, shared, topology: topology.into(), version: 0.into(), defined_at: 0.into() })
+        Arc::new(Self { name, shared, topology: topology.into(), version: 0.into(), defined_at: None.into() })
     }
 
     /// Hold it briefly: declarations wait meanwhile, and publishers behind them. Never take it under a queue's lock.
@@ -137,9 +137,9 @@ impl VHost {
         self.version.load(Ordering::Acquire)
     }
 
-    /// What must be synced before anyone is told that a durable thing exists, even if it was made by another.
-    pub fn defined_at(&self) -> Position {
-        self.defined_at.load(Ordering::Acquire)
+    /// What must be committed before anyone is told that a durable thing exists, even if it was made by another.
+    pub fn defined_at(&self) -> Option<Position> {
+        *self.defined_at.lock()
     }
 
     pub fn services(&self) -> &Services {
@@ -157,13 +157,11 @@ impl VHost {
     }
 
     /// Returns how many messages were dropped, and the position to wait for before saying so.
-    pub fn purge(&self, name: &str, actor: Actor) -> Result<(u64, Position), BrokerError> {
+    pub fn purge(&self, name: &str, actor: Actor) -> Result<(u64, Option<Position>), BrokerError> {
         let queue = self.readable_queue(name, actor)?;
-        let mut state = queue.lock();
-        let purged = state.purge();
-        state.journal(&Records::default());
+        let purged = queue.update(|step| step.purge());
         // Settlements made just before are part of what "empty" means.
-        Ok((purged, if queue.is_stored() { self.services().store.journal.end() } else { 0 }))
+        Ok((purged, queue.is_stored().then(|| self.services().store.journal.end())))
     }
 
     /// Every queue, and the holder of every delayed exchange.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::VHost;
-use super::batch::{Batch, Committed, stage};
+use super::batch::{Batch, Receipt, stage};
 use super::tallies::{Tallies, TallyId};
 use crate::access::{Grant, Permission, ResourceKind};
 use crate::clock::{Micros, NEVER};
@@ -15,7 +15,7 @@ use crate::queue::Queue;
 use crate::queue::keys::MAX_TTL_MS;
 use crate::routing::{self, BCC_HEADER, Origin, Scratch};
 use crate::store::{Body, Envelope};
-use crate::wire::Properties;
+use crate::wire::{Properties, ValueRef};
 
 /// Bounds the route cache: its keys and their queues, counted together.
 const MOST_CACHED: usize = 32 << 10;
@@ -186,6 +186,7 @@ impl Publisher {
             published_at: now,
             exchange,
             routing_key,
+            blind_keys: &[],
             properties: encoded,
         };
 
@@ -257,11 +258,12 @@ impl Publisher {
         if routed.cacheable {
             self.cache.remember(routed.queues(), tally);
         }
-        let mut without_bcc = Vec::new();
+        let (mut envelope, mut without_bcc) = (envelope, Vec::new());
         if routed.has_bcc {
             properties.write_edited(&[(BCC_HEADER, None)], &mut without_bcc);
+            let blind_keys = properties.header(BCC_HEADER).and_then(ValueRef::as_array).unwrap_or_default().as_bytes();
+            envelope = Envelope { blind_keys, properties: &without_bcc, ..envelope };
         }
-        let envelope = if routed.has_bcc { Envelope { properties: &without_bcc, ..envelope } } else { envelope };
         let copies = stage(&mut self.batch, &envelope, body, ttl, routed.queues());
         self.unsent = copies.end;
         Ok(copies.into_iter().next())
@@ -285,7 +287,7 @@ impl Publisher {
         }
     }
 
-    pub fn commit(&mut self) -> Committed {
+    pub fn commit(&mut self) -> Receipt {
         self.send_unsent();
         self.unsent = 0;
         self.tallies.publish();

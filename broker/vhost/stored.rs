@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,10 +9,10 @@ use super::{Shared, VHost, VHostSpec};
 use crate::clock::Micros;
 use crate::error::BrokerError;
 use crate::policy::Policy;
-use crate::queue::Recovered;
+use crate::queue::PassiveQueues;
 use crate::queue::spec::QueueSpec;
 use crate::routing::{Binding, ExchangeSpec};
-use crate::store::{Definition, Edits, OpenError, QueueId};
+use crate::store::{Change, Definition, Edits, OpenError, QueueChange, QueueId, Records};
 
 impl Definition for VHostSpec {
     const KIND: &str = "vhost";
@@ -51,9 +50,11 @@ definitions! {
 }
 
 /// Rebuilds every stored vhost, giving each queue the messages that `recovered` holds for it.
-pub fn recover(shared: &Arc<Shared>, mut recovered: Recovered) -> Result<BTreeMap<Arc<str>, Arc<VHost>>, OpenError> {
+pub fn recover(
+    shared: &Arc<Shared>,
+    mut recovered: PassiveQueues,
+) -> Result<BTreeMap<Arc<str>, Arc<VHost>>, OpenError> {
     let store = &shared.services.store;
-    shared.last_queue_id.fetch_max(recovered.highest_id(), Relaxed);
     let vhosts = store.definitions()?.into_iter().map(|spec| VHost::new(spec, shared.clone()));
     let vhosts: BTreeMap<_, _> = vhosts.map(|vhost| (vhost.name.clone(), vhost)).collect();
 
@@ -92,8 +93,12 @@ pub fn recover(shared: &Arc<Shared>, mut recovered: Recovered) -> Result<BTreeMa
     restore!(StoredBinding, |vhost, stored| vhost.topology.write().router.bind(stored.binding.clone()).map(drop));
     store.define(orphans);
     vhosts.values().flat_map(|vhost| vhost.edit()).for_each(|mut editor| editor.delete_abandoned_exchanges());
+    // A crash came between the deletion of these queues' definitions and their ends, which a follower has yet to hear.
+    let ends: Vec<_> = recovered.ids().into_iter().map(|id| Change::Queue(id, QueueChange::End)).collect();
+    if !ends.is_empty() {
+        store.journal.append(shared.services.clock.now(), &ends, Records::NONE);
+    }
 
-    // The first lock sets a queue's timer.
-    vhosts.values().flat_map(|vhost| vhost.all_backlogs()).for_each(|queue| drop(queue.lock()));
+    vhosts.values().flat_map(|vhost| vhost.all_backlogs()).for_each(|queue| queue.start());
     Ok(vhosts)
 }

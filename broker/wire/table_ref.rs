@@ -263,6 +263,16 @@ impl fmt::Debug for TableRef<'_> {
 pub struct ArrayRef<'a>(&'a [u8]);
 
 impl<'a> ArrayRef<'a> {
+    /// For bytes that [`ArrayRef::as_bytes`] gave.
+    pub fn trusted(items: &'a [u8]) -> Self {
+        Self(items)
+    }
+
+    /// The encoded items.
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = ValueRef<'a>> + Clone {
         let mut cursor = Cursor(self.0);

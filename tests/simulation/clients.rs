@@ -5,19 +5,22 @@ use std::task::Waker;
 
 use fastrand::Rng;
 use leveret::clock::NEVER;
+use leveret::ledger::Pressure;
 use leveret::queue::spec::QueueSpec;
 use leveret::queue::{ConsumerId, ConsumerSpec, Delivery, Disposition, Recipient, Requeue, Sender};
 use leveret::store::{Envelope, LARGE_BODY, Run};
 use leveret::vhost::{Actor, Move, Publisher};
 
-use crate::model::{Copy, Event, KEY_TTL, Model, TRANSIENT, UNCOMMITTED, family};
+use crate::model::{Copy, Event, KEY_TTL, Model, TRANSIENT, UNCOMMITTED, family, position};
 use crate::rig::{Letter, Rig, id_of};
 
-pub const QUEUES: [&str; 11] = [
+pub const QUEUES: [&str; 13] = [
     "plain",
     "ranked",
     "work",
     "bounded",
+    "strict",
+    "poison",
     "later",
     "due",
     "dead",
@@ -28,7 +31,7 @@ pub const QUEUES: [&str; 11] = [
 ];
 
 /// A delivery that has not been settled.
-pub struct Held {
+pub struct Unacked {
     pub queue: &'static str,
     pub id: u32,
     run: Run,
@@ -43,17 +46,23 @@ impl Recipient for Unheard {
     fn set_active(&self, _: bool) {}
 }
 
+/// Whether publishers must wait, for an alarm or for the store to catch up.
+fn is_blocked(rig: &Rig) -> bool {
+    let (store, memory) = (rig.engine.store(), rig.engine.memory());
+    store.space().is_low() || store.is_congested() || memory.pressure() == Pressure::Alarm
+}
+
 pub struct Clients {
     pub random: Rng,
     pub model: Model,
-    pub held: Vec<Held>,
+    pub unacked: Vec<Unacked>,
     pub consumers: Vec<(&'static str, ConsumerId)>,
     last_id: u32,
 }
 
 impl Clients {
     pub fn new(random: Rng) -> Self {
-        Self { random, model: Model::default(), held: Vec::new(), consumers: Vec::new(), last_id: 0 }
+        Self { random, model: Model::default(), unacked: Vec::new(), consumers: Vec::new(), last_id: 0 }
     }
 
     pub fn act(&mut self, rig: &Rig) {
@@ -70,6 +79,7 @@ impl Clients {
             82..88 => self.add_or_cancel_consumer(rig),
             88..90 => self.purge(rig),
             90..94 => self.declare_or_delete(rig),
+            _ if is_blocked(rig) => {}
             _ => self.move_dead_letters(rig),
         }
     }
@@ -88,6 +98,8 @@ impl Clients {
                         "work",
                         "work",
                         "bounded",
+                        "strict",
+                        "poison",
                         "later",
                         "once",
                         "once-in-a-while",
@@ -96,26 +108,34 @@ impl Clients {
                     .unwrap()
             })
             .collect();
-        for _ in 0..self.random.usize(0..=self.held.len()) {
-            let held = self.held.swap_remove(self.random.usize(..self.held.len()));
-            self.stage_settlement(rig, &mut publisher, &held);
+        for _ in 0..self.random.usize(0..=self.unacked.len()) {
+            let unacked = self.unacked.swap_remove(self.random.usize(..self.unacked.len()));
+            self.stage_settlement(rig, &mut publisher, &unacked);
         }
-        for _ in 0..self.random.usize(0..=most) {
+        let mut staged = Vec::new();
+        for _ in 0..if is_blocked(rig) { 0 } else { self.random.usize(0..=most) } {
             let target = targets[self.random.usize(..2)];
-            self.stage_publish(rig, &mut publisher, target);
+            staged.push((self.stage_publish(rig, &mut publisher, target), self.last_id));
         }
-        self.model.committed(publisher.commit().position);
+        // A key that cannot be read lets a repeat in, which the model could not foresee.
+        let receipt = rig.disk.spared(|| publisher.commit());
+        for (_, id) in
+            staged.into_iter().filter(|(index, _)| index.is_some_and(|index| receipt.refused.contains(&index)))
+        {
+            self.model.copy("strict", id).events.push((UNCOMMITTED, Event::Rejected));
+        }
+        self.model.committed(receipt.position);
     }
 
-    fn stage_publish(&mut self, rig: &Rig, publisher: &mut Publisher, target: &'static str) {
+    fn stage_publish(&mut self, rig: &Rig, publisher: &mut Publisher, target: &'static str) -> Option<u32> {
         self.last_id += 1;
         let (random, now) = (&mut self.random, rig.now());
         let letter = Letter {
             id: self.last_id,
             size: if random.u16(..) < 150 { LARGE_BODY + random.usize(..100) } else { random.usize(4..60) },
             transient: random.u8(0..5) == 0,
-            priority: random.u8(0..3),
-            key: random.u8(0..12),
+            priority: random.choice([0, 1, 2, 9]).unwrap(),
+            key: random.u32(0..24),
             ttl_ms: (target == "work" && random.bool()).then(|| random.u64(0..300)),
             delay_ms: (target == "later").then(|| random.u64(1..400)),
         };
@@ -125,66 +145,72 @@ impl Clients {
             "temporary" if !self.model.has_temporary() => ("", vec![]),
             _ => ("", vec![target]),
         };
-        letter.stage(publisher, exchange, target, now);
-        for queue in
-            queues.into_iter().filter(|queue| !self.model.is_repeat(queue, letter.key, now)).collect::<Vec<_>>()
-        {
-            let durable_from =
-                if !letter.transient || ["work", "later"].contains(&queue) { UNCOMMITTED } else { TRANSIENT };
+        let index = letter.stage(publisher, exchange, target, now);
+        for queue in queues {
+            let is_durable = !letter.transient || ["work", "bounded", "poison", "later"].contains(&queue);
+            if self.model.is_repeat(queue, letter.key, is_durable, now) {
+                continue;
+            }
+            let durable_from = if is_durable { UNCOMMITTED } else { TRANSIENT };
             let deadline = letter.ttl_ms.or(letter.delay_ms).map_or(NEVER, |ms| now + ms * 1000);
             let (Letter { size, priority, key, .. }, events) =
                 (letter, vec![(UNCOMMITTED, Event::Entered { queue, deadline })]);
             self.model.copies.insert(
                 (family(queue), letter.id),
-                Copy { size, priority, key, durable_from, events, delivered_from: None },
+                Copy { size, priority, key, durable_from, events, delivered_from: None, may_be_marked: false },
             );
             if queue == "once-in-a-while" {
                 self.model.timed_keys.push((key, durable_from, now + KEY_TTL));
             }
         }
+        index
     }
 
-    fn stage_settlement(&mut self, rig: &Rig, publisher: &mut Publisher, held: &Held) {
-        let (how, event) = match (self.random.u8(0..4), held.queue) {
-            (0 | 1, "work") => (Disposition::Requeue(Requeue::Failed), Some(Event::Requeued { at: rig.now() })),
+    fn stage_settlement(&mut self, rig: &Rig, publisher: &mut Publisher, unacked: &Unacked) {
+        let (how, event) = match (self.random.u8(0..4), unacked.queue) {
+            (0 | 1, "work" | "poison") | (0, "bounded") => {
+                (Disposition::Requeue(Requeue::Failed), Some(Event::Requeued { at: rig.now() }))
+            }
             (2, "work") => (Disposition::Discard, Some(Event::Rejected)),
             (0, _) => (Disposition::Requeue(Requeue::Returned), None),
             _ => (Disposition::Ack, Some(Event::Removed)),
         };
-        publisher.batch().settle(&rig.queue(held.queue).unwrap(), held.run, held.consumer, how);
-        self.model.copy(held.queue, held.id).events.extend(event.map(|event| (UNCOMMITTED, event)));
+        publisher.batch().settle(&rig.queue(unacked.queue).unwrap(), unacked.run, unacked.consumer, how);
+        self.model.copy(unacked.queue, unacked.id).events.extend(event.map(|event| (UNCOMMITTED, event)));
     }
 
     fn receive(&mut self, rig: &Rig, queue: &'static str, consumer: Option<ConsumerId>, delivery: &Delivery) {
         for (index, (message, redelivered, count)) in delivery.run.indexes().zip(delivery.messages()) {
             let id = id_of(&message);
             assert!(
-                !self.held.iter().any(|held| (family(held.queue), held.id) == (family(queue), id)),
+                !self.unacked.iter().any(|unacked| (family(unacked.queue), unacked.id) == (family(queue), id)),
                 "{id} is out twice"
             );
             let copy = self.model.copy(queue, id);
+            let was_delivered = copy.delivered_from.filter(|(from, _)| *from == queue);
+            assert!(!redelivered || copy.may_be_marked, "{queue} marks as redelivered: {copy:?}");
             assert_eq!(count as usize, copy.check_place(queue, rig.now()), "the delivery count of {copy:?}");
-            assert!(
-                redelivered || copy.delivered_from != Some(queue),
-                "{queue} does not mark as redelivered: {copy:?}"
-            );
+            assert!(redelivered || was_delivered.is_none(), "{queue} does not mark as redelivered: {copy:?}");
             assert!(consumer.is_some() || queue != "work" || rig.now() <= copy.stay().1, "expired: {copy:?}");
-            copy.delivered_from = Some(queue);
-            self.held.push(Held { queue, id, run: Run::single(delivery.run.block, index), consumer });
+            (copy.delivered_from, copy.may_be_marked) =
+                (was_delivered.or(Some((queue, position(delivery.after)))), true);
+            self.unacked.push(Unacked { queue, id, run: Run::single(delivery.run.block, index), consumer });
         }
     }
 
     pub fn get(&mut self, rig: &Rig, name: &'static str) {
         if let Some(queue) = rig.queue(name) {
-            queue.lock().get(false, Waker::noop(), |delivery, _| self.receive(rig, name, None, delivery));
+            queue.update(|step| step.get(false, Waker::noop(), |delivery, _| self.receive(rig, name, None, delivery)));
         }
     }
 
     fn collect(&mut self, rig: &Rig) {
         for (name, id) in self.consumers.clone() {
-            rig.queue(name).unwrap().lock().collect(id, |delivery| {
-                self.receive(rig, name, Some(id), delivery);
-                self.random.u8(0..8) > 0
+            rig.queue(name).unwrap().update(|step| {
+                step.collect(id, |delivery| {
+                    self.receive(rig, name, Some(id), delivery);
+                    self.random.u8(0..8) > 0
+                })
             });
         }
     }
@@ -193,7 +219,7 @@ impl Clients {
         if self.consumers.len() > self.random.usize(0..4) {
             return self.cancel_consumer(rig);
         }
-        let name = self.random.choice(["plain", "work", "due"]).unwrap();
+        let name = self.random.choice(["plain", "work", "poison", "due"]).unwrap();
         let (prefetch, shared) = (self.random.choice([0, 1, 5]).unwrap(), Arc::default());
         let spec = ConsumerSpec {
             recipient: Arc::new(Unheard),
@@ -203,24 +229,24 @@ impl Clients {
             prefetch,
             shared,
         };
-        self.consumers.push((name, rig.queue(name).unwrap().lock().add_consumer(spec).unwrap()));
+        self.consumers.push((name, rig.queue(name).unwrap().update(|step| step.add_consumer(spec)).unwrap()));
     }
 
     pub fn cancel_consumer(&mut self, rig: &Rig) {
         let (name, id) = self.consumers.remove(0);
-        rig.queue(name).unwrap().lock().remove_consumer(id);
+        rig.queue(name).unwrap().update(|step| step.remove_consumer(id));
     }
 
     fn purge(&mut self, rig: &Rig) {
         let name = self.random.choice(["ranked", "once"]).unwrap();
         let (count, position) = rig.vhost().purge(name, Actor::OPERATOR).unwrap();
-        assert_eq!(count as usize, self.remove_all_not_held(name), "purged from {name}");
+        assert_eq!(count as usize, self.remove_all_not_unacked(name), "purged from {name}");
         self.model.committed(position);
     }
 
-    fn remove_all_not_held(&mut self, queue: &'static str) -> usize {
-        let is_held = |id: &u32| self.held.iter().any(|held| (held.queue, held.id) == (queue, *id));
-        let ids: Vec<_> = self.model.alive(queue).map(|(id, _)| id).filter(|id| !is_held(id)).collect();
+    fn remove_all_not_unacked(&mut self, queue: &'static str) -> usize {
+        let is_unacked = |id: &u32| self.unacked.iter().any(|unacked| (unacked.queue, unacked.id) == (queue, *id));
+        let ids: Vec<_> = self.model.alive(queue).map(|(id, _)| id).filter(|id| !is_unacked(id)).collect();
         ids.iter().for_each(|id| self.model.copy(queue, *id).events.push((UNCOMMITTED, Event::Removed)));
         ids.len()
     }
@@ -230,14 +256,14 @@ impl Clients {
         let mut editor = vhost.edit().unwrap();
         if existed {
             assert!(editor.delete_queue("temporary", false, false, Actor::OPERATOR).unwrap().is_some());
-            self.held.retain(|held| held.queue != "temporary");
-            self.remove_all_not_held("temporary");
+            self.unacked.retain(|unacked| unacked.queue != "temporary");
+            self.remove_all_not_unacked("temporary");
         } else {
             assert!(editor.declare_queue(QueueSpec::new("temporary"), false, Actor::OPERATOR).unwrap().1);
         }
-        let position = editor.finish();
-        self.model.committed(position);
-        self.model.temporary.push((position, !existed));
+        let declared = editor.finish();
+        self.model.committed(declared);
+        self.model.temporary.push((position(declared), !existed));
     }
 
     /// Replays some dead letters to the queue that they died in, or moves them to another.
@@ -247,16 +273,16 @@ impl Clients {
         for page in source.scan().take(3).flatten() {
             let mut staged = Move::default();
             for scanned in page.messages().filter(|_| self.random.bool()) {
-                let run = source.lock().take(scanned.run, page.records.entries());
+                let run = source.update(|step| step.take(scanned.run, &page.opened));
                 let envelope = Envelope { hops: 0, ..scanned.message.envelope };
                 staged.add(run, &envelope, scanned.message.body, NEVER, [&target].into_iter());
                 let copy = self.model.copy(name, id_of(&scanned.message));
                 copy.events.push((UNCOMMITTED, Event::Entered { queue: name, deadline: NEVER }));
                 copy.delivered_from = None;
             }
-            let (unplaced, position) = staged.commit(rig.engine.services(), &source, Sender::Operator);
+            let (unplaced, receipt) = staged.commit(rig.engine.services(), &source, Sender::Operator);
             assert_eq!(unplaced, []);
-            self.model.committed(position);
+            self.model.committed(receipt.position);
         }
     }
 
@@ -265,23 +291,25 @@ impl Clients {
         while !self.consumers.is_empty() {
             self.cancel_consumer(rig);
         }
-        for held in self.held.drain(..) {
-            rig.queue(held.queue).unwrap().lock().dispose(held.run, None, Disposition::Requeue(Requeue::Interrupted));
+        for unacked in self.unacked.drain(..) {
+            rig.queue(unacked.queue)
+                .unwrap()
+                .update(|step| step.dispose(unacked.run, None, Disposition::Requeue(Requeue::Interrupted)));
         }
     }
 
-    /// Takes and acknowledges all that is ready.
+    /// Takes and acknowledges what is ready.
     pub fn drain(&mut self, rig: &Rig) {
         for queue in QUEUES.into_iter().filter(|queue| *queue != "later") {
-            while rig.queue(queue).is_some_and(|queue| queue.stats().ready > 0) {
+            for _ in 0..2 * rig.queue(queue).map_or(0, |queue| queue.stats().ready) {
                 self.get(rig, queue);
-                rig.tend();
+                rig.maintain();
             }
         }
         let mut publisher = rig.publisher();
-        for held in self.held.drain(..) {
-            publisher.batch().settle(&rig.queue(held.queue).unwrap(), held.run, None, Disposition::Ack);
-            self.model.copy(held.queue, held.id).events.push((UNCOMMITTED, Event::Removed));
+        for unacked in self.unacked.drain(..) {
+            publisher.batch().settle(&rig.queue(unacked.queue).unwrap(), unacked.run, None, Disposition::Ack);
+            self.model.copy(unacked.queue, unacked.id).events.push((UNCOMMITTED, Event::Removed));
         }
         self.model.committed(publisher.commit().position);
     }

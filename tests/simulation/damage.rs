@@ -1,6 +1,7 @@
 //! Files that were whole when synced, and are not any more.
 
-use leveret::node::Upkeep;
+use leveret::node::{Compactor, Upkeep};
+use leveret::store::disk::Disk;
 use leveret::store::{OpenError, Sizes};
 
 use crate::disk::FakeDisk;
@@ -20,7 +21,7 @@ fn half_checkpointed() -> FakeDisk {
         publisher.commit();
         rig.engine.store().journal.flush().unwrap();
         if id + 1 == MESSAGES / 2 {
-            Upkeep::default().checkpoint(&rig.engine, || {}).unwrap();
+            rig.checkpoint(&mut Upkeep::default());
         }
     }
     disk
@@ -41,20 +42,57 @@ fn a_changed_byte_anywhere_costs_at_most_its_block_and_is_never_delivered() {
         assert!(served.is_sorted_by(|a, b| a < b) && served.len() >= MESSAGES as usize - 20, "{context}: {served:?}");
         assert_eq!(rig.queue("plain").unwrap().stats().ready, served.len() as u64, "{context}");
         // Nothing vouches for the very last record, so damage to it cannot be told from a torn write.
-        if (0..MESSAGES - 1).any(|id| !served.contains(&id)) {
+        let unreadable = rig.queue("plain").unwrap().stats().unreadable as usize;
+        if name.starts_with("segment-") {
+            assert_eq!(served.len() + unreadable, MESSAGES as usize, "{context}");
+        } else if (0..MESSAGES - 1).any(|id| !served.contains(&id)) {
             assert!(disk.files().iter().any(|(kept, _)| kept.starts_with(&format!("damaged-{name}"))), "{context}");
         }
     }
 }
 
 #[test]
-fn a_missing_segment_costs_only_its_own_messages() {
+fn a_missing_segment_is_set_aside_until_it_is_put_back() {
     let disk = half_checkpointed();
-    leveret::store::disk::Disk::remove(&disk, "segment-0").unwrap();
-    let rig = Rig::open(&disk, ROOMY, START).unwrap();
+    disk.rename("segment-0", "elsewhere").unwrap();
+    let mut rig = Rig::open(&disk, ROOMY, START).unwrap();
     let served = rig.ready("plain");
     assert_eq!(served, (served[0]..MESSAGES).collect::<Vec<_>>());
     assert!((1..=20).contains(&served[0]) && rig.engine.store().volume.damage_found() > 0);
+
+    rig.compact(&mut Upkeep::default(), &mut Compactor::default(), 3);
+    rig.checkpoint(&mut Upkeep::default());
+    rig.crash();
+    assert_eq!(rig.ready("plain"), served);
+    disk.rename("elsewhere", "segment-0").unwrap();
+    rig.engine.clock().advance(2_000_000);
+    rig.maintain_all();
+    assert_eq!(rig.ready("plain"), Vec::from_iter(0..MESSAGES));
+}
+
+#[test]
+fn an_operator_drops_only_blocks_that_have_nothing_readable_left() {
+    let disk = half_checkpointed();
+    disk.remove("segment-0").unwrap();
+    let mut rig = Rig::open(&disk, ROOMY, START).unwrap();
+    let served = rig.ready("plain");
+    assert_eq!(rig.queue("plain").unwrap().update(|step| step.drop_unreadable()), u64::from(served[0]));
+    rig.crash();
+    assert_eq!((rig.ready("plain"), rig.queue("plain").unwrap().stats().unreadable), (served, 0));
+}
+
+#[test]
+fn looking_at_a_queue_during_read_errors_changes_nothing() {
+    let disk = half_checkpointed();
+    let rig = Rig::open(&disk, ROOMY, START).unwrap();
+    let (queue, end) = (rig.queue("plain").unwrap(), rig.engine.store().journal.end());
+    disk.faults(|faults| faults.segments_unreadable = true);
+    for _ in 0..100 {
+        assert!(queue.scan().next().unwrap().is_err());
+        rig.engine.clock().advance(1_000_000);
+    }
+    disk.heal();
+    assert_eq!((rig.ready("plain"), rig.engine.store().journal.end()), (Vec::from_iter(0..MESSAGES), end));
 }
 
 #[test]

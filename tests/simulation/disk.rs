@@ -1,7 +1,8 @@
 //! A seeded disk that loses, tears and reorders whatever was not synced, and can fail any call.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -46,7 +47,7 @@ fn rename(names: &mut BTreeMap<String, usize>, renaming: &Renaming) {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Faults {
     /// Of a thousand calls, how many fail.
     pub per_mille: u32,
@@ -54,6 +55,14 @@ pub struct Faults {
     pub calls_to_live: Option<u32>,
     /// Syncs of files whose names start with this do nothing. "." stands for the folder.
     pub dropped_sync: Option<&'static str>,
+    /// Every read of a segment gives an I/O error.
+    pub segments_unreadable: bool,
+    /// Files whose names start with this cannot be deleted.
+    pub undeletable: Option<&'static str>,
+    /// The most that all files may take together.
+    pub capacity: Option<usize>,
+    /// Overwriting takes free space too, as on ZFS and Btrfs.
+    pub copies_on_write: bool,
 }
 
 struct State {
@@ -76,6 +85,20 @@ impl State {
 
     fn is_dead(&self) -> bool {
         self.faults.calls_to_live == Some(0)
+    }
+
+    fn used(&self) -> usize {
+        let inodes: BTreeSet<_> = self.names.values().collect();
+        inodes.into_iter().map(|inode| self.inodes[*inode].visible.len()).sum()
+    }
+
+    fn make_room(&self, inode: usize, bytes: Range<usize>) -> io::Result<()> {
+        let growth = bytes.end.saturating_sub(self.inodes[inode].visible.len());
+        let needed = if self.faults.copies_on_write { growth.max(bytes.len().min(SECTOR)) } else { growth };
+        match self.faults.capacity {
+            Some(capacity) if needed > 0 && self.used() + needed > capacity => Err(io::ErrorKind::StorageFull.into()),
+            _ => Ok(()),
+        }
     }
 
     fn inode(&self, name: &str) -> io::Result<usize> {
@@ -111,6 +134,41 @@ impl FakeDisk {
 
     pub fn faults(&self, change: impl FnOnce(&mut Faults)) {
         change(&mut self.0.lock().faults);
+    }
+
+    /// Runs `work` with no call failing at random, and no segment unreadable.
+    pub fn spared<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = self.0.lock().faults.clone();
+        self.heal();
+        let outcome = work();
+        self.0.lock().faults = before;
+        outcome
+    }
+
+    /// Ends the faults that pass. A small disk stays small.
+    pub fn heal(&self) {
+        self.faults(|faults| (faults.per_mille, faults.calls_to_live, faults.segments_unreadable) = (0, None, false));
+    }
+
+    pub fn used(&self) -> usize {
+        self.0.lock().used()
+    }
+
+    pub fn free(&self) -> u64 {
+        let state = self.0.lock();
+        state.faults.capacity.map_or(1 << 40, |capacity| capacity.saturating_sub(state.used()) as u64)
+    }
+
+    /// A healthy disk with the same files.
+    pub fn copy(&self, seed: u64) -> Self {
+        let (copy, state) = (Self::seeded(seed), self.0.lock());
+        for (name, inode) in &state.names {
+            let (bytes, other) = (&state.inodes[*inode].visible, &mut *copy.0.lock());
+            other.inodes.push(Inode { visible: bytes.clone(), stored: bytes.clone(), unsynced: Vec::new() });
+            other.names.insert(name.clone(), other.inodes.len() - 1);
+            other.stored_names.insert(name.clone(), other.inodes.len() - 1);
+        }
+        copy
     }
 
     pub fn is_dead(&self) -> bool {
@@ -197,6 +255,9 @@ impl Disk for FakeDisk {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         let mut state = self.calling()?;
+        if state.faults.undeletable.is_some_and(|prefix| name.starts_with(prefix)) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         state.inode(name).map(|_| state.rename(vec![(name.to_owned(), None)]))
     }
 
@@ -223,6 +284,9 @@ impl File for Handle {
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let state = self.disk.calling()?;
+        if state.faults.segments_unreadable && self.name.starts_with("segment-") {
+            return Err(io::Error::other("input/output error"));
+        }
         let bytes = state.inodes[self.inode].visible.get(offset as usize..offset as usize + buffer.len());
         bytes.map(|bytes| buffer.copy_from_slice(bytes)).ok_or(io::ErrorKind::UnexpectedEof.into())
     }
@@ -234,6 +298,7 @@ impl File for Handle {
         let state = &mut *self.disk.0.lock();
         let was_dead = state.is_dead();
         let (outcome, bytes, mut offset) = (state.call(), parts.concat(), offset as usize);
+        state.make_room(self.inode, offset..offset + bytes.len())?;
         // A write that fails, or that the process dies in, may have been done in part: in whole sectors, if unbuffered.
         let done = if outcome.is_ok() { bytes.len() } else { state.random.usize(..=bytes.len()) };
         let mut rest = &bytes[..if self.unbuffered { done - done % SECTOR } else { done }];
@@ -246,7 +311,8 @@ impl File for Handle {
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
-        self.disk.calling().map(|mut state| state.write(self.inode, Write::Resize(size as usize)))
+        let mut state = self.disk.calling()?;
+        state.make_room(self.inode, 0..size as usize).map(|()| state.write(self.inode, Write::Resize(size as usize)))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use leveret::node::Upkeep;
+use leveret::node::{Compactor, Upkeep};
 use leveret::queue::spec::QueueSpec;
 use leveret::routing::{Binding, Destination};
 use leveret::store::Sizes;
@@ -56,7 +56,7 @@ fn queues_share_a_message_that_fans_out_widely_and_do_again_after_a_crash() {
     for checkpoint in [false, true] {
         assert_eq!(copies_in_memory(&rig, 1), 1);
         if checkpoint {
-            Upkeep::default().checkpoint(&rig.engine, || {}).unwrap();
+            rig.checkpoint(&mut Upkeep::default());
         }
         disk.cut_power();
         rig = Rig::open(&disk, rig.engine.store().sizes, START).unwrap();
@@ -74,16 +74,34 @@ fn a_move_that_fans_out_widely_stops_at_the_memory_ceiling_and_keeps_its_order()
     }
     publisher.commit();
     let memory = &rig.engine.services().memory;
-    memory.set_limits(memory.pressure(), 1 << 20);
+    memory.set_limits(u64::MAX, memory.pressure(), 1 << 20);
     rig.engine.clock().advance(2000);
-    while rig.tend() {}
+    rig.maintain_all();
     assert!((1..MESSAGES as usize / 4).contains(&rig.ready("wide-0").len()));
 
-    memory.set_limits(memory.pressure(), u64::MAX);
+    memory.set_limits(u64::MAX, memory.pressure(), u64::MAX);
     while rig.queue("later").unwrap().stats().departing > 0 {
-        Upkeep::default().checkpoint(&rig.engine, || {}).unwrap();
+        rig.checkpoint(&mut Upkeep::default());
         rig.engine.clock().advance(100_000);
-        while rig.tend() {}
+        rig.maintain_all();
     }
     assert!(names().all(|name| rig.ready(&name).into_iter().eq(0..MESSAGES)));
+}
+
+#[test]
+fn what_fans_out_is_stored_once_and_outlives_the_queues_that_settle_it_first() {
+    for size in [SIZE, 200_000] {
+        let mut rig = bound_to(&FakeDisk::seeded(0), "amq.direct");
+        let mut publisher = rig.publisher();
+        Letter { id: 7, size, ..Letter::default() }.stage(&mut publisher, "amq.direct", "", START);
+        publisher.commit();
+        let (mut upkeep, mut compactor) = (Upkeep::default(), Compactor::default());
+        rig.checkpoint(&mut upkeep);
+        assert!(rig.engine.store().segments.bytes_on_disk() < 2 * size as u64);
+
+        names().skip(1).for_each(|name| _ = rig.vhost().purge(&name, Actor::OPERATOR).unwrap());
+        rig.compact(&mut upkeep, &mut compactor, 3);
+        rig.crash();
+        assert_eq!((rig.ready("wide-0"), rig.ready("wide-1")), (vec![7], vec![]));
+    }
 }

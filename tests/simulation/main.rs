@@ -1,15 +1,20 @@
 //! The production store and queues on a seeded, failing disk, against a model.
 //!
-//! `SEEDS=0..20000 cargo test --release --test simulation` runs any range of seeds.
+//! `SEEDS=0..20000 cargo test --profile quick --test simulation` runs any range of seeds.
 
+mod audit;
 mod clients;
+mod cost;
 mod damage;
 mod deletion;
 mod disk;
 mod fan_out;
+mod follower;
+mod keys;
 mod model;
 mod retries;
 mod rig;
+mod space;
 mod world;
 
 use std::ops::Range;

@@ -5,15 +5,22 @@
 
 use std::collections::BTreeMap;
 
-use leveret::clock::{Micros, NEVER};
-use leveret::store::Position;
+use leveret::clock::Micros;
+
+/// A journal position, as a number so that [`UNCOMMITTED`] and [`TRANSIENT`] can lie past all real ones.
+pub type Position = u64;
+
+/// A change that journalled nothing holds from the start.
+pub fn position(position: impl Into<Option<leveret::store::Position>>) -> Position {
+    position.into().map_or(0, |position| position - leveret::store::Position::START)
+}
 
 pub const RETRY_WAIT: Micros = 20_000;
 pub const DELIVERY_LIMIT: usize = 2;
 pub const KEY_TTL: Micros = 150_000;
 
 /// Queues between which a message moves, and so in exactly one of which it must be.
-pub const FLOW: [&str; 6] = ["work", "bounded", "later", "due", "dead", "leveret.undeliverable"];
+pub const FLOW: [&str; 7] = ["work", "bounded", "strict", "later", "due", "dead", "leveret.undeliverable"];
 
 pub fn family(queue: &'static str) -> &'static str {
     if FLOW.contains(&queue) { "flow" } else { queue }
@@ -26,7 +33,7 @@ pub enum Event {
         queue: &'static str,
         deadline: Micros,
     },
-    /// From the queue that retries.
+    /// From a queue that counts deliveries.
     Requeued {
         at: Micros,
     },
@@ -39,12 +46,14 @@ pub enum Event {
 pub struct Copy {
     pub size: usize,
     pub priority: u8,
-    pub key: u8,
+    pub key: u32,
     /// The position from which it must survive a crash.
     pub durable_from: Position,
     pub events: Vec<(Position, Event)>,
-    /// The queue from which a client last got it.
-    pub delivered_from: Option<&'static str>,
+    /// The queue from which a client last got it, and the position that had to be committed before it first did.
+    pub delivered_from: Option<(&'static str, Position)>,
+    /// Whether it has been delivered or has been through a crash, without which it is never marked as redelivered.
+    pub may_be_marked: bool,
 }
 
 impl Copy {
@@ -69,19 +78,21 @@ impl Copy {
         assert!(self.is_alive(), "{queue} holds a message that was settled or lost: {self:?}");
         let (entered, deadline, since) = self.stay();
         let requeues = since.iter().filter(|event| matches!(event, Event::Requeued { .. })).count();
-        let doomed = since.contains(&Event::Rejected) || requeues > DELIVERY_LIMIT;
+        let doomed = since.contains(&Event::Rejected) || (entered == "work" && requeues > DELIVERY_LIMIT);
         let allowed = match (entered, queue) {
             ("work", "work") => {
                 !doomed
                     && !matches!(since.first(), Some(Event::Requeued { at }) if now < at + RETRY_WAIT.min(deadline - at.min(&deadline)))
             }
             ("work", "dead") => doomed || deadline <= now,
+            ("strict", "strict") => !doomed,
+            ("strict", "dead") => doomed,
             ("later", "due") => deadline <= now,
             ("bounded", "leveret.undeliverable") => true,
             _ => entered == queue,
         };
         assert!(allowed, "{queue} holds a message that may not be there at {now}: {self:?}");
-        if queue == "work" { requeues } else { 0 }
+        if queue == entered { requeues } else { 0 }
     }
 }
 
@@ -89,7 +100,7 @@ impl Copy {
 pub struct Model {
     pub copies: BTreeMap<(&'static str, u32), Copy>,
     /// The keys that the queue with a key TTL has taken: from which position they are durable, and until when.
-    pub timed_keys: Vec<(u8, Position, Micros)>,
+    pub timed_keys: Vec<(u32, Position, Micros)>,
     /// Each declaration and deletion of the queue that comes and goes.
     pub temporary: Vec<(Position, bool)>,
 }
@@ -108,10 +119,14 @@ impl Model {
             .map(|((_, id), copy)| (*id, copy))
     }
 
-    pub fn is_repeat(&self, queue: &'static str, key: u8, now: Micros) -> bool {
+    pub fn is_repeat(&self, queue: &'static str, key: u32, is_durable: bool, now: Micros) -> bool {
+        // A transient original does not make a durable message a repeat.
+        let counts = |durable_from: Position| durable_from != TRANSIENT || !is_durable;
         match queue {
-            "once" => self.alive(queue).any(|(_, copy)| copy.key == key),
-            "once-in-a-while" => self.timed_keys.iter().any(|(seen, _, until)| *seen == key && now < *until),
+            "once" => self.alive(queue).any(|(_, copy)| copy.key == key && counts(copy.durable_from)),
+            "once-in-a-while" => {
+                self.timed_keys.iter().any(|(seen, from, until)| *seen == key && counts(*from) && now < *until)
+            }
             _ => false,
         }
     }
@@ -121,7 +136,8 @@ impl Model {
     }
 
     /// Gives a position to the events that were waiting for their batch to be committed.
-    pub fn committed(&mut self, position: Position) {
+    pub fn committed(&mut self, committed: Option<leveret::store::Position>) {
+        let position = position(committed);
         let stamp = |at: &mut Position| *at = if *at == UNCOMMITTED { position } else { *at };
         for copy in self.copies.values_mut() {
             stamp(&mut copy.durable_from);
@@ -131,9 +147,13 @@ impl Model {
     }
 
     /// The broker has restarted with its journal ending at `cut`.
-    pub fn restart(&mut self, cut: Position) {
+    pub fn restart(&mut self, cut: Position, is_clean: bool) {
         self.copies.retain(|_, copy| copy.durable_from <= cut);
-        self.copies.values_mut().for_each(|copy| copy.events.retain(|(position, _)| *position <= cut));
+        for copy in self.copies.values_mut() {
+            copy.events.retain(|(position, _)| *position <= cut);
+            copy.delivered_from.take_if(|(_, after)| *after > cut);
+            copy.may_be_marked |= !is_clean;
+        }
         self.timed_keys.retain(|(_, position, _)| *position <= cut);
         self.temporary.retain(|(position, _)| *position <= cut);
     }
@@ -142,4 +162,4 @@ impl Model {
 /// The position of an event in a batch that is still being put together.
 pub const UNCOMMITTED: Position = Position::MAX - 1;
 /// [`Copy::durable_from`] of a transient message.
-pub const TRANSIENT: Position = NEVER;
+pub const TRANSIENT: Position = Position::MAX;

@@ -1,23 +1,22 @@
-//! A whole backlog that waits for retries, so that its marks are on disk.
+//! A whole backlog that waits for retries, so that its delivery states are on disk.
 
 use std::collections::BTreeMap;
 use std::task::Waker;
 
 use fastrand::Rng;
 use leveret::clock::{Micros, NEVER};
-use leveret::node::Upkeep;
-use leveret::queue::spec::QueueSpec;
-use leveret::queue::{Disposition, Fetched, Requeue};
+use leveret::node::{Compactor, Upkeep};
+use leveret::queue::{Disposition, Fetched, PageOut, Requeue};
 use leveret::store::{Run, Sizes};
 use leveret::vhost::Actor;
-use leveret::wire::Table;
 use serde_json::json;
 
 use crate::disk::FakeDisk;
 use crate::rig::{Letter, Rig, SIZES, START, id_of};
 
 const MESSAGES: u32 = 200;
-const WAIT: Micros = 10_000_000;
+/// Long enough for blocks that only wait to go into index pages.
+const WAIT: Micros = 50_000_000;
 
 /// What must be true of one message.
 struct Expected {
@@ -29,9 +28,9 @@ struct Expected {
 
 struct Outage {
     random: Rng,
-    disk: FakeDisk,
     rig: Rig,
     upkeep: Upkeep,
+    compactor: Compactor,
     messages: BTreeMap<u32, Expected>,
     held: Vec<(u32, Run)>,
 }
@@ -41,12 +40,10 @@ impl Outage {
         let (disk, mut random) = (FakeDisk::seeded(seed), Rng::with_seed(seed));
         let rig = Rig::open(&disk, Sizes { block: random.choice([400, 6000]).unwrap(), ..SIZES }, START).unwrap();
         rig.provision();
-        let arguments = json!({"x-delayed-retry-type": "all", "x-delayed-retry-min": WAIT / 1000});
-        let spec = QueueSpec { arguments: Table::from_json(&arguments).unwrap(), ..QueueSpec::new("jobs") };
-        rig.vhost().edit().unwrap().declare_queue(spec, false, Actor::OPERATOR).unwrap();
+        rig.declare("jobs", json!({"x-delayed-retry-type": "all", "x-delayed-retry-min": WAIT / 1000}));
         let (mut publisher, mut messages) = (rig.publisher(), BTreeMap::new());
         for id in 0..MESSAGES {
-            let ttl_ms = (seed % 2 == 1 && random.u8(0..4) == 0).then(|| random.u64(1..60) * 1000 + 1);
+            let ttl_ms = (seed % 2 == 1 && random.u8(0..4) == 0).then(|| random.u64(1..300) * 1000 + 1);
             let transient = seed % 3 == 1 && random.u8(0..4) == 0;
             let letter = Letter { id, size: random.usize(4..60), ttl_ms, transient, ..Letter::default() };
             letter.stage(&mut publisher, "", "jobs", START);
@@ -54,22 +51,24 @@ impl Outage {
             messages.insert(id, Expected { letter, expires, count: 0, ready_at: 0 });
         }
         publisher.commit();
-        Self { random, disk, rig, upkeep: Upkeep::default(), messages, held: Vec::new() }
+        Self { random, rig, upkeep: Upkeep::default(), compactor: Compactor::default(), messages, held: Vec::new() }
     }
 
     fn take(&mut self, most: u32) {
         let (queue, now) = (self.rig.queue("jobs").unwrap(), self.rig.now());
         let wanted = self.held.len() + most as usize;
         while self.held.len() < wanted {
-            let fetched = queue.lock().get(false, Waker::noop(), |delivery, _| {
-                let (message, _, count) = delivery.messages().next().unwrap();
-                let expected = &self.messages[&id_of(&message)];
-                assert!((expected.ready_at..=expected.expires).contains(&now) && count == expected.count);
-                self.held.push((id_of(&message), delivery.run));
+            let fetched = queue.update(|step| {
+                step.get(false, Waker::noop(), |delivery, _| {
+                    let (message, _, count) = delivery.messages().next().unwrap();
+                    let expected = &self.messages[&id_of(&message)];
+                    assert!((expected.ready_at..=expected.expires).contains(&now) && count == expected.count);
+                    self.held.push((id_of(&message), delivery.run));
+                })
             });
             match fetched {
                 Fetched::Delivered => {}
-                Fetched::Loading => assert!(self.rig.tend()),
+                Fetched::Loading => assert!(self.rig.maintain()),
                 Fetched::Empty => return,
             }
         }
@@ -79,10 +78,10 @@ impl Outage {
         let queue = self.rig.queue("jobs").unwrap();
         for (id, run) in self.held.drain(..) {
             if self.random.u8(0..10) < acks_in_ten {
-                queue.lock().dispose(run, None, Disposition::Ack);
+                queue.update(|step| step.dispose(run, None, Disposition::Ack));
                 self.messages.remove(&id);
             } else {
-                queue.lock().dispose(run, None, Disposition::Requeue(Requeue::Failed));
+                queue.update(|step| step.dispose(run, None, Disposition::Requeue(Requeue::Failed)));
                 let expected = self.messages.get_mut(&id).unwrap();
                 (expected.count, expected.ready_at) = (expected.count + 1, self.rig.now() + WAIT);
             }
@@ -90,27 +89,14 @@ impl Outage {
     }
 
     fn crash(&mut self) {
-        self.rig.engine.store().journal.flush().unwrap();
-        self.disk.cut_power();
-        self.rig = Rig::open(&self.disk, self.rig.engine.store().sizes, self.rig.now()).unwrap();
-        (self.upkeep, self.held) = Default::default();
+        self.rig.crash();
+        (self.upkeep, self.compactor, self.held) = Default::default();
         self.messages.retain(|_, expected| !expected.letter.transient);
     }
 
-    fn tend(&self) {
-        while self.rig.tend() {}
-    }
-
-    fn page_out(&self) {
-        // A block that was just read is spared once.
-        for _ in 0..2 {
-            self.rig.engine.squeeze();
-            self.tend();
-        }
-    }
-
     fn audit(&mut self) {
-        self.tend();
+        self.rig.maintain_all();
+        self.rig.check_invariants();
         let now = self.rig.now();
         let is_held = |id: &u32| self.held.iter().any(|(held, _)| held == id);
         let queued = self.messages.iter().filter(|(id, expected)| !is_held(id) && expected.expires > now);
@@ -129,10 +115,11 @@ impl Outage {
                 self.take(most);
             }
             20..40 => self.give_back(1),
-            40..55 => self.rig.engine.clock().advance(self.random.u64(1..6) * 1_000_000),
-            55..65 => self.page_out(),
-            65..75 => _ = self.upkeep.step(&self.rig.engine).unwrap(),
-            75..83 => self.upkeep.checkpoint(&self.rig.engine, || _ = self.rig.tend()).unwrap(),
+            40..55 => self.rig.engine.clock().advance(self.random.u64(1..30) * 1_000_000),
+            55..65 => self.rig.page_out(),
+            65..70 => _ = self.upkeep.step(&self.rig.engine).unwrap(),
+            70..75 => self.compactor.step(&self.rig.engine, || false).unwrap(),
+            75..83 => self.upkeep.checkpoint(&self.rig.engine, || _ = self.rig.maintain()).unwrap(),
             83..90 => self.crash(),
             90 => {
                 self.rig.vhost().purge("jobs", Actor::OPERATOR).unwrap();
@@ -140,14 +127,6 @@ impl Outage {
             }
             _ => self.audit(),
         }
-    }
-
-    /// Has every message wait, with its mark and itself on disk.
-    fn fail_all(&mut self) {
-        self.take(MESSAGES);
-        self.give_back(0);
-        self.upkeep.checkpoint(&self.rig.engine, || {}).unwrap();
-        self.page_out();
     }
 }
 
@@ -164,29 +143,21 @@ fn waits_and_counts_hold_through_paging_compaction_and_crashes() {
 }
 
 #[test]
-fn a_backlog_of_retries_keeps_no_marks_in_memory_or_in_the_checkpoint() {
+fn a_backlog_of_retries_keeps_its_waits_on_disk() {
     let mut outage = Outage::begin(0);
-    outage.fail_all();
+    outage.take(MESSAGES);
+    outage.give_back(0);
+    outage.rig.page_out();
+    outage.rig.checkpoint(&mut outage.upkeep);
     for _ in 0..2 {
         let stats = outage.rig.queue("jobs").unwrap().stats();
-        assert_eq!((stats.delayed, stats.unsaved_marks, stats.memory_bytes), (MESSAGES.into(), 0, 0));
+        assert!(
+            (stats.delayed, stats.memory_bytes) == (MESSAGES.into(), 0) && stats.index_bytes < 2 * SIZES.index_page
+        );
         outage.crash();
     }
-}
-
-#[test]
-fn damaged_marks_end_their_waits_and_lose_no_message() {
-    let mut outage = Outage::begin(0);
-    outage.page_out();
-    outage.fail_all();
-    // The marks were the last to be written.
-    let segments =
-        outage.disk.files().into_iter().filter_map(|(name, _)| name.strip_prefix("segment-")?.parse::<u32>().ok());
-    outage.disk.tamper(&format!("segment-{}", segments.max().unwrap()), |bytes| *bytes.last_mut().unwrap() ^= 1);
     outage.rig.engine.clock().advance(WAIT);
-    outage.tend();
-    assert_eq!(outage.rig.ready("jobs"), Vec::from_iter(0..MESSAGES));
-    assert_eq!(outage.rig.engine.store().volume.damage_found(), 1);
+    outage.audit();
 }
 
 #[test]
@@ -201,10 +172,10 @@ fn an_operator_may_take_from_a_block_that_has_grown_and_left_memory_since_it_was
     publish(0, None);
     let page = queue.scan().next().unwrap().unwrap();
     publish(1, Some(5));
-    queue.lock().squeeze();
+    queue.update(|step| step.ask_to_page_out(PageOut::All));
     queue.page_out().unwrap();
-    queue.lock().take(page.messages().next().unwrap().run, page.records.entries());
+    queue.update(|step| step.take(page.messages().next().unwrap().run, &page.opened));
     rig.engine.clock().advance(10_000);
-    while rig.tend() {}
+    rig.maintain_all();
     assert_eq!((rig.ready("dead"), queue.stats().bytes), (vec![1], 10));
 }

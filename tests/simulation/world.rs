@@ -1,44 +1,71 @@
-//! One seed's story: clients, background work and faults in random order, with crashes and audits between.
-
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
+//! One seed's story: clients, background work and faults in random order, with crashes, failovers and audits between.
 
 use fastrand::Rng;
 use leveret::clock::Micros;
-use leveret::node::Upkeep;
-use leveret::store::{Position, Sizes};
+use leveret::ledger::Pressure;
+use leveret::node::{Compactor, Replica, Upkeep};
+use leveret::queue::PageOut;
+use leveret::store::Sizes;
 
-use crate::clients::{Clients, QUEUES};
+use crate::clients::Clients;
 use crate::disk::FakeDisk;
-use crate::model::{FLOW, family};
-use crate::rig::{Rig, SIZES, START, id_of};
+use crate::follower::Follower;
+use crate::model::position;
+use crate::rig::{Rig, SIZES, START, open_replica};
 
 const RESTARTS: usize = 6;
 /// Longer than any retry wait, or any pause after a disk error.
 const SETTLING_TIME: Micros = 1_100_000;
+/// The free space at which a small disk raises its alarm.
+const DISK_LIMIT: usize = 150_000;
 
-struct World {
+pub struct World {
     random: Rng,
-    disk: FakeDisk,
     sizes: Sizes,
-    rig: Rig,
+    pub rig: Rig,
     upkeep: Upkeep,
-    clients: Clients,
+    compactor: Compactor,
+    follower: Option<Follower>,
+    pub clients: Clients,
+    /// The size of the disk, if it is small.
+    capacity: Option<usize>,
+    watermark: u64,
+    /// While a sync hangs, so do the journal and checkpoints.
+    is_stalled: bool,
+    dropped_sync: Option<&'static str>,
 }
 
 /// Panics if the store breaks a promise. `dropped_sync` takes one kind of sync away, to show that it then does.
 pub fn run(seed: u64, dropped_sync: Option<&'static str>) {
     fastrand::seed(seed);
-    let (mut random, disk) = (Rng::with_seed(seed), FakeDisk::seeded(seed));
-    let (block, marks) = (random.choice([100, 400, 6000]).unwrap(), random.choice([0, 0, 10]).unwrap());
-    let sizes = Sizes { block, marks, ..SIZES };
-    let rig = Rig::open(&disk, sizes, START).unwrap();
+    let mut random = Rng::with_seed(seed);
+    let (block, index_page) = (random.choice([100, 400, 6000]).unwrap(), random.choice([1, 1000, 3000]).unwrap());
+    let sizes = Sizes { block, index_page, key_table: random.choice([1, 8, 100]).unwrap(), ..SIZES };
+    let rig = Rig::open(&FakeDisk::seeded(seed), sizes, START).unwrap();
     rig.provision();
-    disk.faults(|faults| faults.dropped_sync = dropped_sync);
-    let mut world = World { clients: Clients::new(random.fork()), random, disk, sizes, rig, upkeep: Upkeep::default() };
+    let mut world = World {
+        follower: Some(Follower::open(FakeDisk::seeded(!seed), sizes, START)),
+        clients: Clients::new(random.fork()),
+        capacity: (random.u8(0..3) == 0).then(|| DISK_LIMIT + random.usize(90_000..150_000)),
+        watermark: random.choice([8_000, u64::MAX, u64::MAX]).unwrap(),
+        upkeep: Upkeep::default(),
+        compactor: Compactor::default(),
+        is_stalled: false,
+        random,
+        sizes,
+        rig,
+        dropped_sync,
+    };
+    world.begin_run();
     for _ in 0..RESTARTS {
         world.live();
-        world = world.restart();
+        world.restart();
+        // Crashes often come in a row, each after next to no work.
+        while world.random.u8(0..4) == 0 {
+            world.clients.act(&world.rig);
+            _ = world.rig.engine.store().journal.flush();
+            world.restart();
+        }
         if world.random.u8(0..3) > 0 {
             world.audit();
         }
@@ -48,181 +75,203 @@ pub fn run(seed: u64, dropped_sync: Option<&'static str>) {
 
 impl World {
     fn is_down(&self) -> bool {
-        self.disk.is_dead() || self.rig.engine.store().volume.failure().is_some()
+        self.rig.disk.is_dead() || self.rig.engine.store().volume.failure().is_some()
     }
 
     fn set_faults(&mut self, most_calls: u32) {
         let per_mille = self.random.choice([0, 0, 5, 40]).unwrap();
         let calls_to_live = self.random.bool().then(|| self.random.u32(1..most_calls));
-        self.disk.faults(|faults| (faults.per_mille, faults.calls_to_live) = (per_mille, calls_to_live));
+        self.rig.disk.faults(|faults| (faults.per_mille, faults.calls_to_live) = (per_mille, calls_to_live));
     }
 
-    fn heal(&self) {
-        self.disk.faults(|faults| (faults.per_mille, faults.calls_to_live) = (0, None));
+    fn begin_run(&mut self) {
+        (self.upkeep, self.compactor, self.is_stalled) = Default::default();
+        self.rig.disk.heal();
+        self.rig.disk.faults(|faults| (faults.capacity, faults.dropped_sync) = (self.capacity, self.dropped_sync));
+        self.catch_up();
+        self.watch();
+    }
+
+    fn catch_up(&self) {
+        self.follower.iter().for_each(|follower| follower.catch_up(&self.rig));
+    }
+
+    /// Measures memory and disk, as the broker's watch does.
+    fn watch(&self) {
+        let (engine, memory) = (&self.rig.engine, self.rig.engine.memory());
+        engine.store().space().measured(self.rig.disk.free(), DISK_LIMIT as u64);
+        let pressure = match memory.resident() {
+            resident if resident > self.watermark => Pressure::Alarm,
+            resident if resident > self.watermark / 2 => Pressure::Paging,
+            _ => Pressure::None,
+        };
+        memory.set_limits(self.watermark, pressure, self.watermark / 4 * 3);
+        if pressure != Pressure::None {
+            engine.page_out(PageOut::All);
+        }
     }
 
     fn live(&mut self) {
-        self.set_faults(400);
-        let steps = if self.random.u8(0..4) == 0 { self.random.usize(0..5) } else { self.random.usize(50..200) };
+        self.set_faults(500);
+        let steps = if self.random.u8(0..4) == 0 { self.random.usize(0..5) } else { self.random.usize(50..250) };
         for _ in 0..steps {
             if self.is_down() {
                 return;
             }
             self.step();
         }
+        self.rig.check_invariants();
         if self.random.bool() && !self.is_down() {
             self.audit();
         }
     }
 
     fn step(&mut self) {
-        let Self { rig, clients, random, upkeep, .. } = self;
+        let Self { rig, clients, random, upkeep, compactor, .. } = self;
         let engine = &rig.engine;
-        match random.u8(0..100) {
+        match random.u8(0..130) {
             0..48 => clients.act(rig),
-            48..68 => _ = rig.tend(),
-            68..78 => _ = engine.store().journal.flush(),
-            78..87 => engine.clock().advance(random.choice([1, 1000, 15_000, 15_000, 120_000, 2_000_000]).unwrap()),
-            87..93 => _ = upkeep.step(engine),
-            93..95 => engine.squeeze(),
-            95..97 => engine.store().volume.measured(1 << 40, 0),
+            48..70 => _ = rig.maintain(),
+            70..79 => engine
+                .clock()
+                .advance(random.choice([1, 1000, 15_000, 15_000, 120_000, 2_000_000, 11_000_000]).unwrap()),
+            79..82 => engine.page_out(PageOut::All),
+            82..86 => _ = compactor.step(engine, || false),
+            86..98 => self.follower.iter_mut().for_each(|follower| follower.step(rig, random)),
+            98..106 => self.watch(),
+            106..109 => self.change_faults(),
+            109 => rig.check_invariants(),
+            _ if self.is_stalled => _ = engine.store().tidy(false),
+            110..120 => _ = engine.store().journal.flush(),
+            120..126 => _ = upkeep.step(engine),
             _ => {
-                _ = upkeep.checkpoint(engine, || match random.u8(0..6) {
+                _ = upkeep.checkpoint(engine, || match random.u8(0..8) {
                     0 | 1 => clients.act(rig),
-                    2 => _ = rig.tend(),
+                    2 => _ = rig.maintain(),
                     3 => _ = engine.store().tidy(false),
+                    4 => _ = compactor.step(engine, || false),
                     _ => {}
                 });
             }
         }
     }
 
-    fn restart(mut self) -> Self {
-        let mut promised: Position = 0;
-        if self.random.u8(0..5) == 0 && !self.is_down() {
+    /// Starts or ends a read error, a stalled sync, or another program's filling of the disk.
+    fn change_faults(&mut self) {
+        let (disk, [unreadable, stalled, filled]) = (&self.rig.disk, [(); 3].map(|()| self.random.u8(0..4) == 0));
+        let capacity = if filled { Some(disk.used()) } else { self.capacity };
+        disk.faults(|faults| (faults.segments_unreadable, faults.capacity) = (unreadable, capacity));
+        self.is_stalled = stalled;
+    }
+
+    fn restart(&mut self) {
+        let is_clean = self.random.u8(0..5) == 0 && !self.is_down() && !self.is_stalled && {
             self.clients.disconnect(&self.rig);
-            if self.upkeep.finish(&self.rig.engine).is_ok() {
-                promised = self.rig.engine.store().journal.end();
-            }
-        }
-        promised = promised.max(self.rig.engine.store().journal.synced());
+            self.rig.engine.finish(&mut self.upkeep).is_ok()
+        };
+        let promised = self.rig.engine.store().journal.committed().position();
+        self.catch_up();
         let now = self.rig.now() + self.random.u64(0..200_000);
-        self.upkeep = Upkeep::default();
-        (self.clients.held, self.clients.consumers) = Default::default();
-        // Recovery itself may fail or be cut short, any number of times.
+        (self.clients.unacked, self.clients.consumers) = Default::default();
+
+        let fails_over = self.random.u8(0..4) == 0;
+        let (replica, disk) = match self.follower.take_if(|_| fails_over) {
+            Some(follower) => follower.step_forward(now),
+            None => (self.recover(now), self.rig.disk.clone()),
+        };
+        disk.heal();
+        let (store, cut) = (replica.store(), replica.store().journal.end());
+        assert_eq!(store.volume.damage_found(), 0, "a crash was taken for damage: {:?}", disk.files());
+        assert!(cut >= promised, "the journal ends at {cut}, and was committed to {promised}");
+        self.clients.model.restart(position(cut), is_clean);
+        self.follower.get_or_insert_with(|| Follower::open(disk.copy(self.random.u64(..)), self.sizes, now));
+        self.rig = Rig::promote(replica, &disk).unwrap();
+        self.begin_run();
+        self.rig.check_invariants();
+    }
+
+    /// Recovery itself may fail or be cut short, any number of times.
+    fn recover(&mut self, now: Micros) -> Replica {
         loop {
             if self.random.u8(0..3) > 0 {
-                self.disk.cut_power();
+                self.rig.disk.cut_power();
             }
-            let faulty = self.random.u8(0..3) == 0;
-            if faulty {
-                self.set_faults(30)
-            } else {
-                self.heal()
+            let is_faulty = self.random.u8(0..3) == 0;
+            self.rig.disk.heal();
+            if is_faulty {
+                self.set_faults(30);
             }
-            match Rig::open(&self.disk, self.sizes, now) {
-                Ok(rig) => break self.rig = rig,
-                Err(error) => assert!(faulty, "recovery failed on a healthy disk: {error}"),
+            match open_replica(&self.rig.disk, self.sizes, now) {
+                Ok(replica) => return replica,
+                Err(error) => assert!(is_faulty, "recovery failed on a healthy disk: {error}"),
             }
         }
-        self.heal();
-        let store = self.rig.engine.store();
-        assert_eq!(store.volume.damage_found(), 0, "a crash was taken for damage: {:?}", self.disk.files());
-        assert!(
-            store.journal.end() >= promised,
-            "the journal ends at {}, and was synced to {promised}",
-            store.journal.end()
-        );
-        self.clients.model.restart(store.journal.end());
-        self
     }
 
-    /// Lets all background work finish on a healthy disk.
-    fn settle(&mut self) {
-        self.heal();
+    /// One round of all background work, on a disk that has no passing fault.
+    fn run_background(&mut self) {
         let engine = &self.rig.engine;
-        engine.store().volume.measured(1 << 40, 0);
+        self.watch();
+        engine.clock().advance(SETTLING_TIME - self.rig.now() % 1000);
+        while self.rig.maintain() {
+            _ = engine.store().journal.flush();
+            if engine.store().is_congested() {
+                self.catch_up();
+                _ = self.upkeep.step(engine);
+            }
+        }
+    }
+
+    /// Lets all background work finish, on a healthy disk with room for it.
+    pub fn settle(&mut self) {
+        self.is_stalled = false;
+        self.rig.disk.heal();
+        self.rig.disk.faults(|faults| faults.capacity = None);
         // A retry may end in expiry, and that in a move. Moves pause whenever the journal is congested.
-        let is_moving = || engine.all_backlogs().iter().any(|queue| queue.stats().departing > 0);
-        for _ in (0..100).take_while(|round| *round < 3 || is_moving()) {
-            engine.clock().advance(SETTLING_TIME - self.rig.now() % 1000);
-            while self.rig.tend() {
-                engine.store().journal.flush().unwrap();
-                if engine.store().is_congested() {
-                    self.upkeep.step(engine).unwrap();
-                }
+        for round in 0..100 {
+            let stats: Vec<_> = self.rig.engine.all_backlogs().iter().map(|queue| queue.stats()).collect();
+            let unacknowledged: u64 = stats.iter().map(|stats| stats.unacknowledged).sum();
+            let is_busy = stats.iter().any(|stats| stats.departing + stats.unreadable + stats.delayed > 0);
+            if round >= 3 && !is_busy && unacknowledged == self.clients.unacked.len() as u64 {
+                break;
             }
+            self.run_background();
         }
+        self.rig.disk.faults(|faults| faults.capacity = self.capacity);
     }
 
-    /// Compares every queue with the model.
-    fn audit(&mut self) {
-        while !self.clients.consumers.is_empty() {
-            self.clients.cancel_consumer(&self.rig);
-        }
-        self.check_counts();
-        self.settle();
-        let (model, now) = (&mut self.clients.model, self.rig.now());
-        assert_eq!(self.rig.queue("temporary").is_some(), model.has_temporary());
-        let mut found: BTreeSet<_> = self.clients.held.iter().map(|held| (family(held.queue), held.id)).collect();
-        for (name, queue) in QUEUES.into_iter().filter_map(|name| Some((name, self.rig.queue(name)?))) {
-            let (mut order, mut ready_bytes) = (Vec::new(), 0);
-            for page in queue.scan().map(Result::unwrap) {
-                for scanned in page.messages() {
-                    let id = id_of(&scanned.message);
-                    let copy = model.copy(name, id);
-                    copy.check_place(name, now);
-                    assert!(found.insert((family(name), id)), "{id} is in two places");
-                    assert!(scanned.deadline > now, "{name} has kept {id} past its deadline");
-                    assert_eq!(scanned.message.body.bytes().len(), copy.size);
-                    ready_bytes += copy.size as u64;
-                    order.push((Reverse(if name == "ranked" { copy.priority } else { 0 }), id));
-                }
-            }
-            assert_eq!(queue.stats().ready_bytes, ready_bytes, "ready bytes in {name}");
-            assert!(FLOW.contains(&name) || order.is_sorted(), "{name} is out of order: {order:?}");
-        }
-        let lost: Vec<_> = model.copies.iter().filter(|(key, copy)| copy.is_alive() && !found.contains(key)).collect();
-        let stats = || {
-            self.rig
-                .engine
-                .all_backlogs()
-                .iter()
-                .map(|queue| (queue.name().to_owned(), queue.stats()))
-                .collect::<Vec<_>>()
-        };
-        assert!(lost.is_empty(), "at {now}, with {:?}, these are lost: {lost:?}", stats());
-        assert_eq!(self.rig.engine.store().volume.damage_found(), 0, "a crash was taken for damage");
-    }
-
-    fn check_counts(&self) {
-        for group in QUEUES.map(family) {
-            let queues =
-                QUEUES.into_iter().filter(|name| family(name) == group).filter_map(|name| self.rig.queue(name));
-            let counted = queues.map(|queue| queue.stats()).fold((0, 0), |(messages, bytes), stats| {
-                (messages + stats.ready + stats.unacknowledged + stats.delayed + stats.departing, bytes + stats.bytes)
-            });
-            let expected =
-                self.clients.model.alive(group).fold((0, 0), |(n, bytes), (_, copy)| (n + 1, bytes + copy.size as u64));
-            assert_eq!(counted, expected, "messages and bytes in {group}");
-        }
-    }
-
-    /// Once all is settled, the space must come back.
+    /// Consumers alone must be able to end every alarm, however small the disk. Then the space must come back.
     fn wind_up(mut self) {
-        self.audit();
-        self.clients.drain(&self.rig);
-        self.check_counts();
-        let engine = &self.rig.engine;
-        assert_eq!(engine.services().memory.resident(), 0);
-        self.upkeep.checkpoint(engine, || {}).unwrap();
-        for _ in 0..3 {
-            self.upkeep.step(engine).unwrap();
-            engine.clock().advance(4_000_000);
+        for round in 0.. {
+            let left: u64 = self.rig.engine.all_backlogs().iter().map(|queue| queue.stats().bytes).sum();
+            assert!(round < 100, "{left} bytes cannot be drained: {:?}", self.rig.disk.files());
+            if left == 0 {
+                break;
+            }
+            while !self.clients.consumers.is_empty() {
+                self.clients.cancel_consumer(&self.rig);
+            }
+            self.clients.drain(&self.rig);
+            self.run_background();
+            _ = self.rig.engine.store().journal.flush();
+            self.catch_up();
+            _ = self.upkeep.step(&self.rig.engine);
         }
-        let files = self.disk.files();
-        let total =
-            |prefix| files.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, len)| len).sum::<usize>();
-        assert!(total("segment-") <= 2 * self.sizes.segment as usize / 32, "segments are left: {files:?}");
+        for _ in 0..4 {
+            self.watch();
+            self.rig.engine.clock().advance(4_000_000);
+            _ = self.rig.engine.store().journal.flush();
+            self.catch_up();
+            _ = self.compactor.step(&self.rig.engine, || false);
+            _ = self.upkeep.step(&self.rig.engine);
+        }
+        self.watch();
+        let (engine, files) = (&self.rig.engine, self.rig.disk.files());
+        assert_eq!((engine.memory().resident(), engine.memory().pressure()), (0, Pressure::None));
+        assert!(!engine.store().space().is_low(), "the disk alarm outlasts the messages: {files:?}");
+        let in_segments: usize =
+            files.iter().filter(|(name, _)| name.starts_with("segment-")).map(|(_, len)| len).sum();
+        assert!(in_segments <= 3 * self.sizes.segment as usize / 32, "segments are left: {files:?}");
+        self.audit();
     }
 }

@@ -53,7 +53,7 @@ impl Admin {
             Ok(report)
         };
         let report = self.off_thread(import).await?;
-        self.all_synced().await.map(|()| report)
+        self.all_committed().await.map(|()| report)
     }
 
     /// Makes every change in one journal record. The caller holds the `changing` lock.

@@ -1,9 +1,9 @@
-//! Publisher confirms: in order, coalesced, and none before the journal has synced what it covers.
+//! Publisher confirms: in order, coalesced, and none before the journal has committed what it covers.
 
 use std::collections::VecDeque;
 
-use crate::store::Position;
-use crate::vhost::Committed;
+use crate::store::{Committed, Position};
+use crate::vhost::Receipt;
 use crate::wire::Method;
 
 /// The index of a publish that reached no queue.
@@ -15,7 +15,7 @@ pub struct Confirms {
     staged: Vec<u32>,
     committed: u64,
     /// Runs of tags with one verdict: the last tag, whether it is an ack, and the position that it waits for.
-    waiting: VecDeque<(u64, bool, Position)>,
+    waiting: VecDeque<(u64, bool, Option<Position>)>,
     sent: u64,
 }
 
@@ -30,7 +30,7 @@ impl Confirms {
         (self.committed, self.sent)
     }
 
-    pub fn commit(&mut self, outcome: &Committed) {
+    pub fn commit(&mut self, outcome: &Receipt) {
         let accepted = |index: &u32| outcome.refused.binary_search(index).is_err();
         for alike in self.staged.chunk_by(|a, b| outcome.refused.is_empty() || accepted(a) == accepted(b)) {
             self.committed += alike.len() as u64;
@@ -39,11 +39,13 @@ impl Confirms {
         self.staged.clear();
     }
 
-    /// Sends what `synced` allows, and returns the position that the next confirm waits for.
-    pub fn release(&mut self, synced: Position, mut send: impl FnMut(Method)) -> Option<Position> {
-        while let Some((mut delivery_tag, ack, _)) = self.waiting.pop_front_if(|(.., position)| *position <= synced) {
+    /// Sends what `committed` allows, and returns the position that the next confirm waits for.
+    pub fn release(&mut self, committed: Committed, mut send: impl FnMut(Method)) -> Option<Position> {
+        while let Some((mut delivery_tag, ack, _)) =
+            self.waiting.pop_front_if(|(.., position)| committed.covers(*position))
+        {
             while let Some((tag, ..)) =
-                self.waiting.pop_front_if(|(_, also, position)| *also == ack && *position <= synced)
+                self.waiting.pop_front_if(|(_, also, position)| *also == ack && committed.covers(*position))
             {
                 delivery_tag = tag;
             }
@@ -53,7 +55,7 @@ impl Confirms {
                 false => Method::BasicNack { delivery_tag, multiple, requeue: false },
             });
         }
-        self.waiting.front().map(|(.., position)| *position)
+        self.waiting.front().and_then(|(.., position)| *position)
     }
 }
 
@@ -63,15 +65,18 @@ mod tests {
 
     #[test]
     fn a_confirm_waits_for_its_sync_and_for_those_before_it() {
-        let mut confirms = Confirms::default();
+        let (mut confirms, at) = (Confirms::default(), |bytes| Position::START + bytes);
         [Some(0), None, Some(1), Some(2)].into_iter().for_each(|index| confirms.stage(index));
-        confirms.commit(&Committed { position: 100, refused: vec![1], behind: false });
+        confirms.commit(&Receipt { position: Some(at(100)), refused: vec![1], ..Receipt::default() });
         confirms.stage(Some(0));
-        confirms.commit(&Committed::default());
+        confirms.commit(&Receipt::default());
 
         let mut sent = Vec::new();
-        assert_eq!(confirms.release(99, |method| sent.push(format!("{method:?}"))), Some(100));
-        assert_eq!(confirms.release(100, |method| sent.push(format!("{method:?}"))), None);
+        assert_eq!(
+            confirms.release(Committed::assumed(at(99)), |method| sent.push(format!("{method:?}"))),
+            Some(at(100))
+        );
+        assert_eq!(confirms.release(Committed::assumed(at(100)), |method| sent.push(format!("{method:?}"))), None);
         let expected = [
             Method::BasicAck { delivery_tag: 2, multiple: true },
             Method::BasicNack { delivery_tag: 3, multiple: false, requeue: false },

@@ -58,7 +58,7 @@ impl Consumer {
     /// An auto-delete queue goes with its last consumer, unless that went only because the broker is stopping.
     fn leave_queue(self, session: &Session) {
         let queue = &self.source.queue;
-        queue.lock().remove_consumer(self.id);
+        queue.update(|step| step.remove_consumer(self.id));
         if queue.spec.auto_delete && !session.node.is_stopping() {
             session.vhost.retire_queue(queue, |state| state.stats().consumers == 0);
         }
@@ -124,6 +124,7 @@ impl Courier<'_> {
         }
         self.traffic.count(self.event, delivery.run.count().into());
         let output = &mut self.session.output;
+        output.hold_until(delivery.after);
         for (message, redelivered, delivery_count) in delivery.messages() {
             *self.last_tag += 1;
             if redelivered {
@@ -192,13 +193,12 @@ impl Channel {
             prefetch: self.prefetch,
             shared: self.shared_prefetch.clone(),
         };
-        let id = {
-            let mut state = queue.lock();
-            if state.is_deleted() {
-                return Err(resource.not_found().into());
+        let id = queue.update(|step| match step.is_deleted() {
+            true => Err(resource.clone().not_found().into()),
+            false => {
+                step.add_consumer(spec).ok_or_else(|| AmqpError::access_refused(format!("{resource} in exclusive use")))
             }
-            state.add_consumer(spec).ok_or_else(|| AmqpError::access_refused(format!("{resource} in exclusive use")))?
-        };
+        })?;
         self.info.consumers.lock().insert(tag.clone(), info.clone());
         self.consumer_tags.insert(tag.clone(), key.1);
         let source = Arc::new(Source { queue, consumer: Some(id), timeout });
@@ -206,29 +206,30 @@ impl Channel {
         Ok(tag)
     }
 
-    /// Writes what a consumer was dealt, while the output has room. Returns whether more is waiting.
+    /// Writes what a consumer was assigned, while the output has room. Returns whether more is waiting.
     #[inline]
     pub fn collect(&mut self, session: &mut Session, consumer: u64) -> bool {
         let Some(Consumer { tag, id, source, info }) = self.consumers.get(&consumer) else { return false };
-        let mut state = source.queue.lock();
-        let times_out_at = source.deadline(session, &state, session.now);
         let unacked = info.ack_required.then_some((&mut self.unacked, source));
         let (traffic, event) =
             (&self.info.traffic, if info.ack_required { Event::Delivered } else { Event::DeliveredNoAck });
-        let mut courier = Courier {
-            session,
-            channel: self.number,
-            last_tag: &mut self.last_tag,
-            unacked,
-            times_out_at,
-            traffic,
-            event,
-        };
-        let more = state.collect(*id, |delivery| {
-            courier.send(delivery, |delivery_tag, &Envelope { exchange, routing_key, .. }, redelivered| {
-                Method::BasicDeliver { consumer_tag: tag, delivery_tag, redelivered, exchange, routing_key }
-            });
-            courier.session.output.has_room()
+        let more = source.queue.update(|step| {
+            let times_out_at = source.deadline(session, step, session.now);
+            let mut courier = Courier {
+                session,
+                channel: self.number,
+                last_tag: &mut self.last_tag,
+                unacked,
+                times_out_at,
+                traffic,
+                event,
+            };
+            step.collect(*id, |delivery| {
+                courier.send(delivery, |delivery_tag, &Envelope { exchange, routing_key, .. }, redelivered| {
+                    Method::BasicDeliver { consumer_tag: tag, delivery_tag, redelivered, exchange, routing_key }
+                });
+                courier.session.output.has_room()
+            })
         });
         self.info.unacknowledged.store(self.unacked.count(), Relaxed);
         more
@@ -246,24 +247,25 @@ impl Channel {
         }
         let queue = session.vhost.readable_queue(&self.queue_name(queue)?, session.actor())?;
         let source = Arc::new(Source { queue, consumer: None, timeout: None });
-        let mut state = source.queue.lock();
-        let times_out_at = source.deadline(session, &state, session.now);
         let unacked = (!no_ack).then_some((&mut self.unacked, &source));
         let (traffic, event) = (&self.info.traffic, if no_ack { Event::GotNoAck } else { Event::Got });
-        let mut courier = Courier {
-            session,
-            channel: self.number,
-            last_tag: &mut self.last_tag,
-            unacked,
-            times_out_at,
-            traffic,
-            event,
-        };
-        let fetched = state.get(no_ack, waker, |delivery, left| {
-            courier.send(delivery, |delivery_tag, &Envelope { exchange, routing_key, .. }, redelivered| {
-                let message_count = left.try_into().unwrap_or(u32::MAX);
-                Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count }
-            });
+        let fetched = source.queue.update(|step| {
+            let times_out_at = source.deadline(session, step, session.now);
+            let mut courier = Courier {
+                session,
+                channel: self.number,
+                last_tag: &mut self.last_tag,
+                unacked,
+                times_out_at,
+                traffic,
+                event,
+            };
+            step.get(no_ack, waker, |delivery, left| {
+                courier.send(delivery, |delivery_tag, &Envelope { exchange, routing_key, .. }, redelivered| {
+                    let message_count = left.try_into().unwrap_or(u32::MAX);
+                    Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count }
+                });
+            })
         });
         match fetched {
             Fetched::Delivered => self.info.unacknowledged.store(self.unacked.count(), Relaxed),
@@ -300,9 +302,11 @@ impl Channel {
         self.after_settling();
     }
 
-    /// Has the queues deal nothing more to this channel, while its consumers keep their places.
+    /// Has the queues assign nothing more to this channel, while its consumers keep their places.
     pub fn suspend_consumers(&self) {
-        self.consumers.values().for_each(|consumer| consumer.source.queue.lock().suspend_consumer(consumer.id));
+        self.consumers
+            .values()
+            .for_each(|consumer| consumer.source.queue.update(|step| step.suspend_consumer(consumer.id)));
     }
 
     pub(super) fn end_consumers(&mut self, session: &Session) {
@@ -323,7 +327,7 @@ impl Channel {
         let own = (!global && session.capabilities.live_prefetch).then_some(count);
         for consumer in self.consumers.values().filter(|_| shared_changes || own.is_some()) {
             own.into_iter().for_each(|count| consumer.info.prefetch.store(count, Relaxed));
-            consumer.source.queue.lock().reconsider(consumer.id, own);
+            consumer.source.queue.update(|step| step.reconsider(consumer.id, own));
         }
     }
 
@@ -332,7 +336,7 @@ impl Channel {
         let in_turn = self.consumers.range(self.last_favoured + 1..).chain(self.consumers.range(..=self.last_favoured));
         for (n, (key, consumer)) in in_turn.enumerate() {
             self.last_favoured = if n == 0 { *key } else { self.last_favoured };
-            consumer.source.queue.lock().reconsider(consumer.id, None);
+            consumer.source.queue.update(|step| step.reconsider(consumer.id, None));
         }
     }
 
@@ -342,8 +346,8 @@ impl Channel {
         let mut seen = HashSet::default();
         let oldest_of_each =
             self.unacked.iter().filter(|sent| seen.insert((sent.source.queue.id, sent.source.timeout)));
-        let deadlines =
-            oldest_of_each.map(|sent| sent.source.deadline(session, &sent.source.queue.lock(), sent.delivered_at));
+        let deadlines = oldest_of_each
+            .map(|sent| sent.source.queue.read(|state| sent.source.deadline(session, state, sent.delivered_at)));
         match deadlines.min().unwrap_or(NEVER) {
             next if next > session.now => Ok(next),
             _ => Err(AmqpError::precondition_failed(format!(

@@ -23,9 +23,9 @@ use self::unacked::Unacked;
 use super::session::Session;
 use crate::node::clients::ChannelInfo;
 use crate::queue::{Disposition, Requeue, SharedPrefetch};
-use crate::store::Position;
+use crate::store::{Committed, Position};
 use crate::traffic::Event;
-use crate::vhost::Committed;
+use crate::vhost::Receipt;
 use crate::wire::{AmqpError, Method};
 
 #[derive(Default)]
@@ -152,7 +152,7 @@ impl Channel {
     }
 
     /// Follows up on the commit of the session's batch. Returns whether there are confirms to send.
-    pub fn committed(&mut self, outcome: &Committed) -> bool {
+    pub fn committed(&mut self, outcome: &Receipt) -> bool {
         self.staged = false;
         self.after_settling();
         self.confirms.as_mut().map(|confirms| confirms.commit(outcome)).is_some()
@@ -165,10 +165,10 @@ impl Channel {
         }
     }
 
-    /// Sends the confirms that `synced` allows, and returns the position that the next one waits for.
-    pub fn confirm(&mut self, session: &mut Session, synced: Position) -> Option<Position> {
+    /// Sends the confirms that `committed` allows, and returns the position that the next one waits for.
+    pub fn confirm(&mut self, session: &mut Session, committed: Committed) -> Option<Position> {
         let confirms = self.confirms.as_mut()?;
-        let next = confirms.release(synced, |method| session.output.method(self.number, method));
+        let next = confirms.release(committed, |method| session.output.method(self.number, method));
         let (asked, confirmed) = confirms.counts();
         self.info.unconfirmed.store(asked - confirmed, Relaxed);
         self.info.traffic.set(Event::AskedToConfirm, asked);
@@ -179,7 +179,7 @@ impl Channel {
     /// Returns the channel's messages and ends its consumers; nothing may be staged. The messages go back first,
     /// so that the next single active consumer gets them ahead of later ones.
     pub fn release(&mut self, session: &mut Session) {
-        let how = if session.node.is_stopping() { Requeue::Interrupted } else { Requeue::Failed };
+        let how = if session.node.is_stopping() { Requeue::Interrupted } else { Requeue::Abandoned };
         self.abandon_transaction(session);
         self.suspend_consumers();
         self.requeue_all(session, how);

@@ -98,7 +98,7 @@ impl Channel {
                 }
                 session.check_size(body_size)?;
                 *slot = Some((body_size as usize, properties.to_vec()));
-                session.held.add_content(properties.len())?;
+                session.unfinished.add_content(properties.len())?;
             }
             (Some(Incoming { header: Some((size, _)), body, .. }), FrameKind::Body) => {
                 let needed = body.len() + frame.payload.len();
@@ -108,10 +108,10 @@ impl Channel {
                     )));
                 }
                 if needed > body.capacity() {
-                    body.reserve_exact(session.held.reservation(needed).min(*size) - body.len());
+                    body.reserve_exact(session.unfinished.reservation(needed).min(*size) - body.len());
                 }
                 body.extend_from_slice(frame.payload);
-                session.held.add_content(frame.payload.len())?;
+                session.unfinished.add_content(frame.payload.len())?;
             }
             (_, kind) => return Err(self.unexpected(kind)),
         }
@@ -148,7 +148,7 @@ impl Channel {
     pub fn take_incoming(&mut self, session: &mut Session) -> Option<Incoming> {
         let incoming = *self.incoming.take()?;
         session
-            .held
+            .unfinished
             .release_content(incoming.body.len() + incoming.header.as_ref().map_or(0, |(_, bytes)| bytes.len()));
         Some(incoming)
     }

@@ -149,9 +149,11 @@ impl Channel {
         if queue.owner.is_some() {
             session.own(&queue);
         }
-        let mut state = queue.lock();
-        state.touch();
+        let stats = queue.update(|step| {
+            step.touch();
+            step.stats()
+        });
         self.last_declared = Some(queue.name().to_owned());
-        Ok((queue.name().to_owned(), state.stats().ready, state.stats().consumers))
+        Ok((queue.name().to_owned(), stats.ready, stats.consumers))
     }
 }

@@ -39,7 +39,7 @@ impl Transaction {
     /// Brings the connection's account up to date with what the transaction holds.
     pub fn account(&mut self, session: &mut Session) -> Result<(), AmqpError> {
         let holds = self.publisher.weight() + self.returns.len() + self.reply_bytes;
-        session.held.add_uncommitted(holds - std::mem::replace(&mut self.held_bytes, holds))
+        session.unfinished.add_uncommitted(holds - std::mem::replace(&mut self.held_bytes, holds))
     }
 
     pub fn settle(&mut self, sent: &Sent<Arc<Source>>, open: u64, how: Disposition) {
@@ -93,7 +93,7 @@ impl Channel {
             let abandoned = std::mem::replace(transaction, Transaction::new(session));
             self.info.uncommitted_messages.store(0, Relaxed);
             self.info.uncommitted_acks.store(0, Relaxed);
-            session.held.release_uncommitted(abandoned.held_bytes);
+            session.unfinished.release_uncommitted(abandoned.held_bytes);
             if !abandoned.settlements.is_empty() {
                 self.unacked.restore(abandoned.settlements.into_iter().map(|(sent, _)| sent));
             }

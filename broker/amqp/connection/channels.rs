@@ -211,9 +211,9 @@ impl Channels {
     /// Sends the confirms that the journal allows, and returns the position that the next one waits for.
     #[inline]
     pub fn send_confirms(&mut self) -> Option<Position> {
-        let (synced, mut awaited) = (self.session.node.store().journal.synced(), None);
+        let (committed, mut awaited) = (self.session.node.store().journal.committed(), None);
         self.confirming.retain(|number| {
-            let next = self.open.find(*number).and_then(|channel| channel.confirm(&mut self.session, synced));
+            let next = self.open.find(*number).and_then(|channel| channel.confirm(&mut self.session, committed));
             awaited = awaited.into_iter().chain(next).min();
             next.is_some()
         });

@@ -256,7 +256,7 @@ fn open(
         channel_max: tuning.channel_max,
         connected_at_unix_ms: node.clock().to_unix(node.clock().now()) / 1000,
     };
-    let client = node.clients.add(profile, &limits)?;
+    let client = node.clients.add(profile, &limits, node.memory())?;
     if node.is_stopping() {
         node.clients.remove(&client);
         return Err(AmqpError::connection_forced("the broker is stopping"));

@@ -269,7 +269,7 @@ impl Connection {
 
     fn enter(&mut self, phase: Phase, now: Micros) {
         // A reply that waits for the disk gets longer than a client that does not read.
-        let waits_for_disk = self.output.first_gate(self.node.store().journal.synced()).is_some();
+        let waits_for_disk = self.output.first_gate(self.node.store().journal.committed()).is_some();
         (self.phase, self.deadline) = (phase, now + if waits_for_disk { 10 * CLOSING_TIME } else { CLOSING_TIME });
     }
 }

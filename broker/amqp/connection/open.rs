@@ -183,7 +183,7 @@ impl Open {
         let output = &mut self.channels.session.output;
         self.unread.count(output, output.packed_len() - before);
         while let Some(position) = self.channels.send_confirms()
-            && self.channels.session.node.store().journal.poll_synced(position, waker).is_ready()
+            && self.channels.session.node.store().journal.poll_committed(position, waker).is_ready()
         {}
         self.channels.enforce_timeouts()?;
         self.keep_time(input, now)
@@ -285,7 +285,7 @@ impl Open {
         if self.blocked && !std::mem::replace(&mut session.orphaned, true) {
             input.shrink();
             session.publisher = session.publisher.fresh();
-            if !self.parking.orphan(&session.node.clients, input.unread().len()) {
+            if !self.parking.orphan(session.node.memory(), input.unread().len()) {
                 return Err(Ending::Lost(
                     "the client hung up while blocked, and there is no room to keep its publishes",
                 ));

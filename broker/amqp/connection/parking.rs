@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::node::clients::{Clients, Share};
+use crate::ledger::{Ledger, Share};
 use crate::wire::{Frame, FrameKind};
 
 /// What is kept, over all connections, for clients that hung up while blocked.
@@ -61,9 +61,9 @@ impl Parking {
     }
 
     /// Asks to keep what is parked, and `buffered` more, though the client is gone.
-    pub fn orphan(&mut self, clients: &Clients, buffered: usize) -> bool {
+    pub fn orphan(&mut self, ledger: &Ledger, buffered: usize) -> bool {
         self.frames.shrink_to_fit();
-        let share = self.orphaned.insert(clients.orphaned.share());
+        let share = self.orphaned.insert(ledger.orphaned_publishes.share());
         // The rest of the connection counts too, so that many with little parked are bounded as well.
         share.add(self.frames.len() + buffered + (16 << 10));
         share.total() <= MOST_ORPHANED

@@ -38,7 +38,7 @@ impl messages_server::Messages for Service {
         let subscription = admin.subscribe(&start.vhost, &start.queue, start.count, start.until_empty)?;
         produced(&admin.clone(), |outbox| async move {
             consume(subscription, start.bodies_only, steps, outbox).await?;
-            Ok(admin.all_synced().await?)
+            Ok(admin.all_committed().await?)
         })
     }
 

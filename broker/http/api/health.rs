@@ -144,7 +144,7 @@ async fn certificate_expiration(call: Call) -> Reply {
 /// Passes once the journal has synced all that it was given.
 pub async fn aliveness(call: Call) -> Reply {
     call.scope()?;
-    call.admin.all_synced().await?;
+    call.admin.all_committed().await?;
     ok(json!({"status": "ok"}))
 }
 

@@ -8,7 +8,7 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::pool::Share;
+use crate::ledger::Share;
 use crate::store::Records;
 use crate::traffic::{BodySizes, Event, LiveBodySizes, LiveTraffic, Traffic};
 use crate::wire::Table;

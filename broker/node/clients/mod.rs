@@ -1,7 +1,6 @@
 //! The open AMQP connections as the rest of the broker sees them: the list of them, and what they hold together.
 
 mod client;
-mod pool;
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -12,8 +11,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 pub use self::client::{ChannelInfo, Client, ConsumerInfo, ConsumerKey, Ends, Profile, Signal, Usage};
-pub use self::pool::{Pool, Share};
 use crate::error::BrokerError;
+use crate::ledger::Ledger;
 use crate::store::Records;
 
 /// Direct replies are at most once: those that would pile up beyond this behind a slow reader are dropped.
@@ -49,19 +48,15 @@ pub struct Clients {
     emptied: Notify,
     /// The channel behind each direct reply-to address.
     reply_addresses: RwLock<HashMap<Box<[u8]>, Asker>>,
-    /// Publishes kept for clients that hung up while blocked.
-    pub orphaned: Pool,
-    /// Bodies that are still arriving, and uncommitted transactions.
-    pub held: Pool,
-    /// The transactions alone.
-    pub uncommitted: Pool,
-    /// Replies that wait for their clients to read.
-    pub unread_replies: Pool,
-    direct_replies: Pool,
 }
 
 impl Clients {
-    pub fn add(&self, profile: Profile, limits: &ConnectionLimits) -> Result<Arc<Client>, BrokerError> {
+    pub fn add(
+        &self,
+        profile: Profile,
+        limits: &ConnectionLimits,
+        ledger: &Ledger,
+    ) -> Result<Arc<Client>, BrokerError> {
         let registry = &mut *self.registry.lock();
         if registry.is_refusing {
             return Err(BrokerError::UnderMaintenance);
@@ -81,7 +76,7 @@ impl Clients {
         }
         (*in_vhost, *of_user, registry.last_id) = (*in_vhost + 1, *of_user + 1, registry.last_id + 1);
         let client =
-            Arc::new(Client::new(registry.last_id, profile, user_channels.clone(), self.direct_replies.share()));
+            Arc::new(Client::new(registry.last_id, profile, user_channels.clone(), ledger.direct_replies.share()));
         registry.by_id.insert(client.id, client.clone());
         self.recount(registry);
         Ok(client)

@@ -1,101 +1,80 @@
-//! Messages coming in: deduplication, length limits, and packing into blocks.
+//! Messages coming in: length limits, and packing into blocks.
 
 use std::ops::Range;
 
-use super::State;
-use crate::clock::{NEVER, micros};
-use crate::queue::backlog::{Backlog, block_id};
-use crate::queue::block::{Block, MOST_MESSAGES};
-use crate::queue::death::{self, DeathReason};
-use crate::queue::seen_keys::digest;
+use super::{CheckedKeys, OpenBlock, State};
+use crate::clock::{Micros, NEVER, micros};
+use crate::queue::core::Durability;
+use crate::queue::death::DeathReason;
 use crate::queue::settings::Overflow;
-use crate::store::{Arrival, BlockId, Lasts, QueueChange, Records, Run, SeenKey};
-use crate::wire::Properties;
+use crate::store::{Arrival, BLOCK_LEN, Exit, QueueChange, Records, Run, block_id, priority_of};
+
+/// In a quorum queue, a message of higher priority than this is urgent, and all others are alike.
+const HIGHEST_NORMAL_PRIORITY: u8 = 4;
 
 /// Who sends messages to a queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sender {
-    /// A client, directly or through a delayed exchange. Only its messages can be repeats.
     Publisher,
+    /// A delayed exchange, with a publisher's messages. Only these two can send a repeat.
+    Delay,
     /// Another queue, with its dead letters.
     Queue,
     /// An operator's move or replay. What a full queue refuses of that stays where it was.
     Operator,
 }
 
-fn is_in_force(lasts: Lasts, backlog: &Backlog, now: u64) -> bool {
-    match lasts {
-        Lasts::Until(end) => now < end,
-        Lasts::WhileQueued { block, index } => backlog.get(block).is_some_and(|block| block.is_live(index.into())),
-    }
+/// All that decides where in a queue a message goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Class {
+    pub durability: Durability,
+    pub priority: u8,
 }
 
 impl State {
     /// Takes in `messages[range]`. Calls `refused` with each one that a full queue turns away, and whether it went
-    /// to the dead-letter exchange instead.
+    /// to the dead-letter exchange instead. `keys` must be there for a queue that [deduplicates](State::deduplicates).
     #[inline]
     pub fn enqueue(
         &mut self,
         messages: &Records,
         range: Range<usize>,
         sender: Sender,
+        keys: Option<&CheckedKeys>,
         mut refused: impl FnMut(usize, bool),
     ) {
         // An operator's move pushes nothing out, whatever the queue does for publishers.
         let limited = self.settings.max_length.or(self.settings.max_length_bytes).is_some();
         let may_refuse = limited && (self.settings.overflow != Overflow::DropHead || sender == Sender::Operator);
-        if self.settings.deduplication.is_none() && !may_refuse {
-            return self.append(messages, range);
+        if !may_refuse {
+            return match keys {
+                None => self.append(messages, range, sender),
+                Some(keys) => self.append_unless_repeated(messages, range, sender, keys),
+            };
         }
         for index in range {
-            let key = self.key_of(messages, index);
-            let seen = key.and_then(|(digest, _)| self.seen_keys.as_ref()?.get(&digest));
-            let repeat = seen.is_some_and(|lasts| is_in_force(lasts, &self.backlog, self.now));
-            if repeat && sender == Sender::Publisher && key.is_some_and(|(_, has_died)| !has_died) {
-                self.counters.duplicates += 1;
-            } else if may_refuse && self.is_full_for(messages.entries()[index].body_len) {
-                let dead_letter = self.settings.overflow == Overflow::RejectPublishDlx && sender != Sender::Operator;
-                if dead_letter {
-                    let (block, at) = self.append_one(messages, index);
-                    self.backlog.edit(block, |open| open.take(Run::single(block, at)));
-                    self.depart(Run::single(block, at), DeathReason::MaxLen);
-                }
-                refused(index, dead_letter && self.settings.dead_letter.is_some());
-            } else {
-                let place = self.append_one(messages, index);
-                if let Some((digest, _)) = key.filter(|_| !repeat) {
-                    self.remember(digest, place, self.class_of(messages, index).0);
-                }
+            if keys.is_some_and(|keys| self.drop_if_repeated(messages, index, sender, keys)) {
+                continue;
             }
-        }
-    }
-
-    /// A message's deduplication key, and whether it has been a dead letter: one that comes back is no repeat.
-    fn key_of(&self, messages: &Records, index: usize) -> Option<([u8; 16], bool)> {
-        let source = self.settings.deduplication?.key;
-        let properties = Properties::trusted(messages.get(index).envelope.properties);
-        Some((digest(source.of(&properties)?), death::history(&properties).next().is_some()))
-    }
-
-    fn remember(&mut self, digest: [u8; 16], (block, index): (BlockId, usize), durable: bool) {
-        let Some(settings) = self.settings.deduplication else { return };
-        let while_queued = Lasts::WhileQueued { block, index: index as u16 };
-        let key =
-            SeenKey { digest, lasts: settings.ttl.map_or(while_queued, |ttl| Lasts::Until(self.now + micros(ttl))) };
-        let keys = self.seen_keys.get_or_insert_default();
-        keys.insert(key, durable);
-        self.counters.keys_forgotten += keys
-            .prune(settings.max_keys.map_or(usize::MAX, |most| most as usize), |lasts| {
-                is_in_force(lasts, &self.backlog, self.now)
-            });
-        if durable {
-            self.record(QueueChange::Key(key));
+            if !self.is_full_for(messages.entries()[index].body_len) {
+                let arrival = self.append_alike(messages, index..index + 1, self.class_of(messages, index), sender);
+                keys.into_iter().for_each(|keys| self.remember_keys(&arrival, messages, keys));
+                continue;
+            }
+            let dead_letter = self.settings.overflow == Overflow::RejectPublishDlx && sender != Sender::Operator;
+            if dead_letter {
+                let arrival = self.append_alike(messages, index..index + 1, self.class_of(messages, index), sender);
+                let run = Run::single(arrival.block, arrival.index.into());
+                self.core.backlog.edit(run.block, |block| block.take(run));
+                self.turn_away(run, Exit::Refused);
+            }
+            refused(index, dead_letter && self.settings.dead_letter.is_some());
         }
     }
 
     fn is_full_for(&mut self, body_len: u32) -> bool {
         self.exceeds_length(1, body_len.into()) && {
-            self.dispatch();
+            self.assign();
             self.exceeds_length(1, body_len.into())
         }
     }
@@ -117,95 +96,112 @@ impl State {
     #[inline]
     pub(super) fn enforce_length(&mut self) {
         while self.must_drop_head() {
-            let Some(mut run) = self.ready_head() else { return };
-            let records = self.backlog.get(run.block).and_then(Block::records).expect("the head is in memory");
+            let Some(head) = self.ready_head() else { return };
+            let (run, span) = self
+                .backlog()
+                .get(head.block)
+                .and_then(|block| block.resident_part(head))
+                .expect("the head is in memory");
             let (mut count, mut bytes) = (0, 0);
             for index in run.indexes() {
                 if self.exceeds_length(-count, -bytes) {
-                    (count, bytes) = (count + 1, bytes + i64::from(records.entries()[index].body_len));
+                    (count, bytes) = (count + 1, bytes + i64::from(span.entry(index).body_len));
                 }
             }
             if count == 0 {
                 return;
             }
-            run = run.first(count as u32);
-            self.backlog.edit(run.block, |block| block.take(run));
+            let run = run.first(count as u32);
+            self.take_head(run);
             self.depart(run, DeathReason::MaxLen);
         }
     }
 
-    /// Whether the message is durable here, and its priority here.
     #[inline]
-    fn class_of(&self, messages: &Records, index: usize) -> (bool, u8) {
+    pub(super) fn class_of(&self, messages: &Records, index: usize) -> Class {
         let (persistent, priority) = messages.class(index);
-        let durable = self.stored && (persistent || self.settings.quorum || self.holds_delayed);
-        (durable, priority.min(self.settings.max_priority))
+        let durability = Durability::when(self.stored && (persistent || self.settings.quorum || self.holds_delayed));
+        match self.settings.quorum {
+            true => Class { durability, priority: (priority > HIGHEST_NORMAL_PRIORITY).into() },
+            false => Class { durability, priority: priority.min(self.settings.max_priority) },
+        }
     }
 
     #[inline]
-    fn append(&mut self, messages: &Records, mut range: Range<usize>) {
+    fn append(&mut self, messages: &Records, range: Range<usize>, sender: Sender) {
+        self.append_each(messages, range, sender, |_, _| {});
+    }
+
+    /// Calls `arrived` with each stretch that has joined a block.
+    #[inline]
+    pub(super) fn append_each(
+        &mut self,
+        messages: &Records,
+        mut range: Range<usize>,
+        sender: Sender,
+        mut arrived: impl FnMut(&mut Self, &Arrival),
+    ) {
         while !range.is_empty() {
             let class = self.class_of(messages, range.start);
             let differs = |index: &usize| self.class_of(messages, *index) != class;
             let uniform = !self.stored && self.settings.max_priority == 0;
             let end = if uniform { range.end } else { range.clone().find(differs).unwrap_or(range.end) };
             while range.start < end {
-                range.start += usize::from(self.append_alike(messages, range.start..end, class).count);
+                let arrival = self.append_alike(messages, range.start..end, class, sender);
+                arrived(self, &arrival);
+                range.start += usize::from(arrival.count);
             }
         }
     }
 
-    fn append_one(&mut self, messages: &Records, index: usize) -> (BlockId, usize) {
-        let arrival = self.append_alike(messages, index..index + 1, self.class_of(messages, index));
-        (arrival.block, arrival.index.into())
-    }
-
-    /// Appends as many messages of one class as the open block of their priority has room for.
     #[inline]
-    fn append_alike(&mut self, messages: &Records, range: Range<usize>, (durable, priority): (bool, u8)) -> Arrival {
-        // Shared bytes get a block of their own, as adding to them would copy them.
-        let shared = messages.lends(range.clone());
-        if shared {
-            self.open.retain(|(level, _)| *level != priority);
-        }
-        let (block, block_size) = (self.open_block(priority), self.block_size);
-        let (at, queue_ttl) = (self.now, self.settings.message_ttl.map_or(NEVER, micros));
-        let fill = |open: &mut Block| {
-            let size = |open: &Block| open.records().map_or(0, |records| records.size());
-            let fitting = range.start..range.end.min(range.start + MOST_MESSAGES - open.len());
-            let count = messages.count_to_fill(fitting, block_size.saturating_sub(size(open))) as u16;
-            let arrival = Arrival { block, index: open.len() as u16, first: range.start as u32, count, at, queue_ttl };
-            open.append(&arrival, messages, durable);
-            (arrival, open.len() == MOST_MESSAGES || size(open) >= block_size)
-        };
-        let (arrival, full) = self.backlog.edit(block, fill).expect("the open block exists");
-        if full || shared {
-            self.close_block(block);
-        }
-        if durable {
-            self.record(QueueChange::Append(arrival));
-        }
+    fn append_alike(&mut self, messages: &Records, range: Range<usize>, class: Class, sender: Sender) -> Arrival {
+        let queue_ttl = self.settings.message_ttl.map_or(NEVER, micros);
+        let arrival = self.add_to_open_block(messages, range, class, queue_ttl, sender != Sender::Publisher);
         self.counters.published += u64::from(arrival.count);
         arrival
     }
 
+    /// Appends as many messages of one class as the open block of their priority has room for. `is_moved` says that
+    /// they come from another queue.
     #[inline]
-    fn open_block(&mut self, priority: u8) -> BlockId {
-        if let Some(&(_, id)) = self.open.iter().find(|(level, _)| *level == priority) {
-            if self.backlog.get(id).is_some() {
-                return id;
-            }
-            self.close_block(id);
+    pub(super) fn add_to_open_block(
+        &mut self,
+        messages: &Records,
+        range: Range<usize>,
+        class: Class,
+        queue_ttl: Micros,
+        is_moved: bool,
+    ) -> Arrival {
+        let at = self.open_block(class.priority);
+        let open = &mut self.open[at];
+        let fitting = range.start..range.end.min(range.start + BLOCK_LEN - open.len);
+        let count = messages.count_to_fill(fitting, self.block_size - open.size);
+        let (block, index, first) = (open.id, open.len as u16, range.start as u32);
+        let arrival = Arrival { block, index, first, count: count as u16, at: self.now, queue_ttl };
+        (open.len, open.size) = (open.len + count, open.size + messages.size_of(arrival.messages()));
+        if open.len == BLOCK_LEN || open.size >= self.block_size {
+            self.open.swap_remove(at);
         }
-        let id = block_id(priority, self.blocks_made);
-        self.blocks_made += 1;
-        self.backlog.insert(id, Block::new());
-        self.open.push((priority, id));
-        id
+        self.change_with(QueueChange::Append(arrival), class.durability, messages);
+        if class.durability == Durability::Durable {
+            self.cover_arrival(&arrival, is_moved);
+        }
+        arrival
     }
 
-    /// Adds nothing more to a block. Returns whether it was open.
-    pub(in crate::queue) fn close_block(&mut self, id: BlockId) -> bool {
-        self.open.extract_if(.., |(_, open)| *open == id).count() > 0
+    /// Its place in the list of open blocks.
+    #[inline]
+    fn open_block(&mut self, priority: u8) -> usize {
+        let fresh = OpenBlock { id: block_id(priority, self.core.blocks_made()), len: 0, size: 0 };
+        let Some(at) = self.open.iter().position(|open| priority_of(open.id) == priority) else {
+            self.open.push(fresh);
+            return self.open.len() - 1;
+        };
+        // A block ends with its last live message, though it may have room.
+        if self.backlog().get(self.open[at].id).is_none() {
+            self.open[at] = fresh;
+        }
+        at
     }
 }

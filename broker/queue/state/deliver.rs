@@ -2,41 +2,41 @@
 
 use std::task::Waker;
 
-use super::{Pressure, State};
-use crate::queue::block::Block;
+use super::State;
+use crate::ledger::Pressure;
 use crate::queue::consumers::{Allowance, ConsumerId, ConsumerSpec};
-use crate::store::{Message, Run};
+use crate::queue::core::Block;
+use crate::store::{BlockId, Committed, Message, Position, Run, Span, block_id, priority_of};
 
-/// How much may be dealt to a consumer ahead of its connection. Past it, the others get its turns.
+/// How much may be assigned to a consumer ahead of its connection. Past it, the others get its turns.
 const UNCOLLECTED_BYTES: u64 = 1 << 20;
 /// The same where what no consumer takes may be dropped, so that a burst is not lost to one that has credit.
 const UNCOLLECTED_BYTES_BEFORE_DROPPING: u64 = 16 << 20;
 const UNCOLLECTED_BYTES_WHILE_PAGING: u64 = 64 << 10;
 /// Even on disk an unacknowledged message takes a few bytes of memory, so under the alarm "no limit" means this.
 const UNSETTLED_UNDER_ALARM: u32 = u16::MAX as u32;
+/// A quorum queue delivers this many messages of high priority for each older one of normal priority.
+const HIGH_FOR_EACH_NORMAL: u32 = 2;
 
 /// Messages being handed to a client.
 pub struct Delivery<'a> {
     pub run: Run,
+    /// What must be committed before the client gets them.
+    pub after: Option<Position>,
     block: &'a Block,
+    span: &'a Span,
     redelivered: u64,
 }
 
 impl<'a> Delivery<'a> {
-    fn new(run: Run, block: &'a Block) -> Self {
-        let word = block.word(run.word);
-        Self { run: run.with_mask(run.mask & word.live), block, redelivered: run.mask & word.live & word.redelivered }
-    }
-
     /// Each message, whether it may have been delivered before, and how often it was counted as requeued.
     #[inline]
     pub fn messages(&self) -> impl Iterator<Item = (Message<'a>, bool, u32)> {
-        let records = self.block.records().expect("a delivery is of a block in memory");
-        self.run.indexes().map(|index| {
-            let redelivered = self.redelivered >> (index % 64) & 1 == 1;
-            let mark = if redelivered { self.block.mark(index) } else { None };
-            let message = records.get(index);
-            (message, redelivered || message.envelope.redelivered, mark.map_or(0, |mark| mark.delivery_count))
+        let (block, records, first) = (self.block, &*self.span.records, self.span.first);
+        self.run.indexes().map(move |index| {
+            let message = records.get(index - first);
+            let redelivered = self.redelivered >> (index % 64) & 1 == 1 || message.envelope.redelivered;
+            (message, redelivered, if redelivered { block.delivery_count(index) } else { 0 })
         })
     }
 }
@@ -49,13 +49,24 @@ pub enum Fetched {
     Loading,
 }
 
+/// Why a consumer's connection has stopped collecting.
+#[derive(PartialEq)]
+pub(in crate::queue) enum Collected {
+    /// It has all that was assigned to it, and so far has room for more.
+    All,
+    /// It has no room for more.
+    Full,
+    /// The next messages are being read from disk, or the consumer is gone.
+    Waiting,
+}
+
 impl State {
     /// Returns `None` if an exclusive consumer, present or wanted, stands in the way.
     pub fn add_consumer(&mut self, spec: ConsumerSpec) -> Option<ConsumerId> {
         (!self.consumers.excludes(spec.exclusive)).then(|| self.consumers.add(spec))
     }
 
-    /// Deals nothing more to a consumer, which keeps its place until it is removed.
+    /// Assigns nothing more to a consumer, which keeps its place until it is removed.
     pub fn suspend_consumer(&mut self, id: ConsumerId) {
         self.consumers.get(id).into_iter().for_each(|consumer| consumer.suspended = true);
     }
@@ -68,7 +79,7 @@ impl State {
         self.touch();
     }
 
-    /// Looks again at how much a consumer may be dealt, after a change to its own prefetch or its channel's.
+    /// Looks again at how much a consumer may be assigned, after a change to its own prefetch or its channel's.
     pub fn reconsider(&mut self, id: ConsumerId, prefetch: Option<u16>) {
         if let Some(consumer) = self.consumers.get(id) {
             consumer.spec.prefetch = prefetch.unwrap_or(consumer.spec.prefetch);
@@ -77,43 +88,82 @@ impl State {
         }
     }
 
-    /// The first ready messages, none of them expired. `None` if there are none, or they must first be read.
+    /// In a quorum queue that has ready messages of both priorities, the first blocks of the high and the normal ones.
+    #[inline]
+    fn rivals(&self) -> Option<(BlockId, BlockId)> {
+        let high = self.backlog().first_ready().filter(|first| self.settings.quorum && priority_of(*first) > 0)?;
+        Some((high, self.backlog().with_ready(block_id(0, 0)).next()?))
+    }
+
+    /// The block whose turn it is, and how many messages it may give before that is looked at again.
+    #[inline]
+    fn next_in_turn(&self) -> Option<(BlockId, u32)> {
+        let Some((high, normal)) = self.rivals() else { return Some((self.backlog().first_ready()?, u32::MAX)) };
+        Some(match self.high_streak {
+            streak @ ..HIGH_FOR_EACH_NORMAL => (high, HIGH_FOR_EACH_NORMAL - streak),
+            _ if self.published_at(normal) <= self.published_at(high) => (normal, 1),
+            _ => (high, 1),
+        })
+    }
+
+    fn count_turn(&mut self, block: BlockId, count: u32, had_rival: bool) {
+        self.high_streak = if had_rival && priority_of(block) > 0 { self.high_streak.saturating_add(count) } else { 0 };
+    }
+
+    /// The first ready messages, in one span and none of them expired. `None` if there are none, or they must first
+    /// be read.
     #[inline]
     pub(super) fn ready_head(&mut self) -> Option<Run> {
         loop {
-            let id = self.backlog.with_ready().next()?;
-            let block = self.backlog.get(id)?;
-            if block.records().is_none() {
-                self.want(id);
+            let (id, most) = self.next_in_turn()?;
+            let Some(block) = self.backlog().get(id) else {
+                self.want(id, 0);
                 return None;
+            };
+            let head = block.head(id)?;
+            let Some((run, _)) = block.resident_part(head) else {
+                self.want(id, head.start());
+                return None;
+            };
+            if block.due() >= self.now || !self.expire_head(run) {
+                return Some(run.first(most));
             }
-            if block.due >= self.now {
-                return block.runs(id, |word| word.ready).next();
-            }
-            self.sweep_resident(id, self.now - 1);
         }
     }
 
+    /// Takes the front of what [`State::ready_head`] gave.
+    pub(super) fn take_head(&mut self, run: Run) {
+        self.count_turn(run.block, run.count(), self.rivals().is_some());
+        self.core.backlog.edit(run.block, |block| block.take(run));
+    }
+
+    /// Notes ready messages as the consumers' that have credit, round robin.
     #[inline]
-    pub(super) fn dispatch(&mut self) {
+    pub(in crate::queue) fn assign(&mut self) {
         if self.totals().ready == 0 || !self.consumers.any_may_have_room() {
             return;
         }
-        let allowance = self.allowance();
+        let (allowance, now) = (self.allowance(), self.now);
         while self.consumers.any_may_have_room()
             && let Some(head) = self.ready_head()
         {
-            self.backlog.edit(head.block, |block| {
-                for word in head.word..block.word_count() {
-                    let ready = Run { word, mask: block.word(word).ready, ..head };
-                    let entries = block.records().map_or(&[][..], |records| records.entries());
-                    let dealt = self.consumers.deal(ready, entries, allowance);
-                    block.take(dealt);
-                    if dealt != ready {
-                        break;
+            let (has_rival, mut next, mut count, mut end) = (self.rivals().is_some(), Some(head), 0, 0);
+            self.core.backlog.edit(head.block, |block| {
+                while let Some((run, span)) = next.take().and_then(|run| block.resident_part(run)) {
+                    let assigned = self.consumers.assign(run, span, allowance);
+                    if assigned.mask != 0 {
+                        block.take(assigned);
+                        (count, end) = (count + assigned.count(), assigned.end());
+                    }
+                    if assigned == run && !has_rival && block.due() >= now {
+                        next = block.head(head.block);
                     }
                 }
             });
+            if count > 0 {
+                self.count_turn(head.block, count, has_rival);
+                self.cover_assigned(head.block, end, count.into());
+            }
         }
         self.read_ahead();
     }
@@ -121,91 +171,102 @@ impl State {
     fn allowance(&self) -> Allowance {
         let settings = &self.settings;
         let may_drop =
-            settings.max_length.or(settings.max_length_bytes).is_some() || self.backlog.next_due() <= self.now;
-        let uncollected_bytes = match self.pressure {
+            settings.max_length.or(settings.max_length_bytes).is_some() || self.backlog().next_due() <= self.now;
+        let uncollected_bytes = match self.pressure() {
             _ if may_drop => UNCOLLECTED_BYTES_BEFORE_DROPPING,
             Pressure::None => UNCOLLECTED_BYTES,
             _ => UNCOLLECTED_BYTES_WHILE_PAGING,
         };
         Allowance {
             uncollected_bytes,
-            unsettled: if self.pressure == Pressure::Alarm { UNSETTLED_UNDER_ALARM } else { u32::MAX },
+            unsettled: if self.pressure() == Pressure::Alarm { UNSETTLED_UNDER_ALARM } else { u32::MAX },
         }
     }
 
-    /// Whether the consumer has been dealt messages that it has not collected, as while they are read from disk.
+    /// Whether the consumer has been assigned messages that it has not collected, as while they are read from disk.
     pub fn has_uncollected(&mut self, id: ConsumerId) -> bool {
-        self.consumers.get(id).is_some_and(|consumer| consumer.next_dealt().is_some())
+        self.consumers.get(id).is_some_and(|consumer| consumer.next_assigned().is_some())
     }
 
-    /// Hands `send` what a consumer was dealt, for as long as it returns true.
-    /// Returns whether more is waiting; if not, the recipient is told when there is.
+    /// Has the consumer's connection told when there is next something to collect.
+    pub(in crate::queue) fn await_deliveries(&mut self, id: ConsumerId) {
+        self.consumers.get(id).into_iter().for_each(|consumer| consumer.notified = false);
+    }
+
+    /// Hands `send` what a consumer was assigned, for as long as it returns true.
     #[inline]
-    pub fn collect(&mut self, id: ConsumerId, mut send: impl FnMut(&Delivery) -> bool) -> bool {
-        let mut has_room = true;
+    pub(in crate::queue) fn collect_assigned(
+        &mut self,
+        id: ConsumerId,
+        committed: Committed,
+        send: &mut impl FnMut(&Delivery) -> bool,
+    ) -> Collected {
         loop {
-            let Some(consumer) = self.consumers.get(id) else { return false };
-            let Some(run) = consumer.next_dealt() else {
-                self.dispatch();
-                match self.consumers.get(id) {
-                    Some(consumer) if consumer.next_dealt().is_some() => continue,
-                    Some(consumer) => consumer.notified = false,
-                    None => {}
-                }
-                return false;
+            let Some(consumer) = self.consumers.get(id) else { return Collected::Waiting };
+            let Some(assigned) = consumer.next_assigned() else { return Collected::All };
+            let block = self.core.backlog.get(assigned.block).expect("a taken message keeps its block");
+            let unreadable = assigned.with_mask(assigned.mask & block.set_aside_in(assigned.word));
+            if unreadable.mask != 0 {
+                consumer.pop_assigned(unreadable);
+                self.consumers.credit(id, unreadable.count());
+                self.put_back(unreadable);
+                continue;
+            }
+            let Some((run, _)) = block.resident_part(assigned) else {
+                self.want(assigned.block, assigned.start());
+                return Collected::Waiting;
             };
-            if !has_room {
-                return true;
-            }
-            let block = self.backlog.get(run.block);
-            if block.is_some_and(|block| block.records().is_none()) {
-                consumer.notified = false;
-                self.want(run.block);
-                return false;
-            }
-            consumer.pop_dealt();
-            // Messages are missing from a run if they were found damaged since it was dealt.
-            let delivery = block.map(|block| Delivery::new(run, block));
-            let (sent, redelivered) = delivery.as_ref().map_or((0, 0), |sent| (sent.run.count(), sent.redelivered));
-            consumer.credit(run.count() - sent);
+            consumer.pop_assigned(run);
             let no_ack = consumer.spec.no_ack;
-            if let Some(delivery) = delivery.filter(|_| sent > 0) {
-                has_room = send(&delivery);
-                self.delivered(run, sent, redelivered, no_ack);
-            }
+            let has_room = self.deliver(run, no_ack, committed, &mut *send);
             self.consumers.offer_turn(id);
+            if !has_room {
+                return Collected::Full;
+            }
         }
     }
 
+    /// Hands `send` taken messages that are in one span. The journal must have heard of the frontier.
     #[inline]
-    fn delivered(&mut self, run: Run, count: u32, redelivered: u64, no_ack: bool) {
-        self.counters.delivered += u64::from(count);
+    pub(in crate::queue) fn deliver<T>(
+        &mut self,
+        run: Run,
+        no_ack: bool,
+        committed: Committed,
+        send: impl FnOnce(&Delivery) -> T,
+    ) -> T {
+        let after = if self.totals().durable > 0 { self.clearance(run, committed) } else { None };
+        let block = self.core.backlog.annotate(run.block).expect("a taken message keeps its block");
+        let redelivered = run.mask & block.word(run.word).delivered;
+        block.note_delivered(run);
+        let span = block.contents().span_of(run.start()).expect("a delivery is of messages in memory");
+        let outcome = send(&Delivery { run, after, block, span, redelivered });
+        self.counters.delivered += u64::from(run.count());
         self.counters.redelivered += u64::from(redelivered.count_ones());
         if no_ack {
             self.settle(run);
         }
+        outcome
     }
 
-    /// Hands `send` the first ready message, and the number left behind it.
-    pub fn get(&mut self, no_ack: bool, waker: &Waker, send: impl FnOnce(&Delivery, u64)) -> Fetched {
+    /// Takes the first ready message for `basic.get`. If it must first be read, `waker` is woken then.
+    pub(in crate::queue) fn take_first(&mut self, waker: &Waker) -> Result<Run, Fetched> {
         if self.is_deleted() {
-            return Fetched::Empty;
+            return Err(Fetched::Empty);
         }
         self.touch();
         let Some(run) = self.ready_head().map(|head| head.first(1)) else {
-            if self.totals().ready == 0 {
-                return Fetched::Empty;
+            if self.totals().ready == 0 && self.bound_for_back.is_empty() {
+                return Err(Fetched::Empty);
             }
             if !self.load_waiters.iter().any(|waiter| waiter.will_wake(waker)) {
                 self.load_waiters.push(waker.clone());
             }
-            return Fetched::Loading;
+            return Err(Fetched::Loading);
         };
-        self.backlog.edit(run.block, |block| block.take(run));
-        let delivery = Delivery::new(run, self.backlog.get(run.block).expect("a taken message keeps its block"));
-        send(&delivery, self.totals().ready);
-        self.delivered(run, 1, delivery.redelivered, no_ack);
+        self.take_head(run);
+        self.cover_assigned(run.block, run.end(), 1);
         self.read_ahead();
-        Fetched::Delivered
+        Ok(run)
     }
 }

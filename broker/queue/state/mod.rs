@@ -1,93 +1,121 @@
-//! One queue's state machine. It does no I/O and reads no clock: it is told the time, and notes what must be
-//! journalled, read or written for whoever holds its lock.
+//! The leader's part of a queue: it decides what becomes of messages, and tells the [`Core`] by changes that are also
+//! journalled. It does no I/O and reads no clock. It is told the time, and notes what must be read or written.
 
 mod arrive;
+mod deduplicate;
 mod deliver;
+mod depart;
 mod expire;
+mod frontier;
 mod life;
 mod page;
-mod recover;
 mod settle;
+mod unreadable;
 
 use std::collections::VecDeque;
 use std::task::Waker;
 
 pub use self::arrive::Sender;
+pub use self::deduplicate::CheckedKeys;
+pub(super) use self::deliver::Collected;
 pub use self::deliver::{Delivery, Fetched};
-pub use self::expire::{Chosen, Departure, Prepared};
+pub use self::depart::Departure;
+pub(super) use self::expire::Chosen;
+use self::frontier::Frontier;
 use self::life::Life;
-pub use self::recover::Recovered;
+pub use self::page::PageOut;
+pub(super) use self::page::Wanted;
 pub use self::settle::{Disposition, Requeue};
+use self::unreadable::ReadTrouble;
 use super::Identity;
-use super::backlog::{Backlog, Totals};
-use super::block::Settled;
 use super::consumers::Consumers;
+use super::core::{Backlog, Core, Durability, Totals};
 use super::death::DeathReason;
-use super::seen_keys::SeenKeys;
 use super::settings::QueueSettings;
 use super::stats::{Counters, Stats};
 use crate::clock::Micros;
-use crate::store::{BlockId, Change, QueueChange, QueueId, Run};
+use crate::ledger::{Ledger, Pressure, QueueEntry};
+use crate::store::{BlockId, Change, QueueChange, QueueId, Records, Run, Sizes};
 
-/// How short of memory the broker is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
-pub enum Pressure {
-    #[default]
-    None,
-    Paging,
-    Alarm,
+/// The block that is being filled for one priority.
+#[derive(Clone, Copy)]
+struct OpenBlock {
+    id: BlockId,
+    len: usize,
+    size: usize,
 }
 
 #[derive(Default)]
 pub struct State {
+    pub(super) core: Core,
     id: QueueId,
     /// Whether the queue outlives a restart.
     stored: bool,
     /// Whether this holds a delayed exchange's messages, which leave when their deadline comes.
     holds_delayed: bool,
     block_size: usize,
+    key_table_len: usize,
     settings: QueueSettings,
-    started: Micros,
     now: Micros,
-    pressure: Pressure,
     life: Life,
     last_used: Micros,
+    counters: Counters,
 
-    backlog: Backlog,
-    blocks_made: u64,
-    /// The block that is being filled, for each priority in use.
-    open: Vec<(u8, BlockId)>,
+    open: Vec<OpenBlock>,
     consumers: Consumers,
-    seen_keys: Option<Box<SeenKeys>>,
+    /// How many messages of high priority a quorum queue has assigned since the last of normal priority.
+    high_streak: u32,
+    frontier: Frontier,
+    /// For `x-cache-size`: about when the keys that it counts expire, oldest first, and how many at each time.
+    key_expiries: VecDeque<(Micros, u64)>,
+
     /// Taken messages that must be moved elsewhere, in order.
     departing: VecDeque<(Run, DeathReason)>,
     /// Those that a worker has taken off that list, and is moving.
     moving: Vec<Run>,
     departing_count: u64,
-    counters: Counters,
+    /// Taken messages that go to the back of this queue once they are in memory.
+    bound_for_back: VecDeque<Run>,
 
-    /// Blocks to be read from disk, and the `basic.get`s that wait for that.
-    wanted: Vec<BlockId>,
+    memory: page::MemoryView,
+    /// Messages to be read from disk, each with those after it, and the `basic.get`s that wait for that.
+    wanted: Vec<(BlockId, usize)>,
     load_waiters: Vec<Waker>,
     /// The memory that the last round of paging could not free.
     paging_floor: u64,
-    /// Memory is short, and everything is to be paged out.
-    squeezed: bool,
-    /// What the journal has yet to be told.
-    changes: Vec<Change>,
+    page_out_asked: Option<PageOut>,
+    read_trouble: Option<Box<ReadTrouble>>,
+
+    /// What the journal has yet to be told, and any messages that the queue has sent to its own back.
+    pub(super) changes: Vec<Change>,
+    pub(super) resent: Option<Box<Records>>,
 }
 
 impl State {
-    pub(super) fn start(self, queue: &Identity, settings: QueueSettings, block_size: usize, now: Micros) -> Self {
-        let (id, stored, holds_delayed) = (queue.id, queue.is_stored(), queue.holds_delayed);
-        let consumers = Consumers::new(settings.single_active_consumer);
-        Self { id, stored, holds_delayed, block_size, settings, started: now, now, last_used: now, consumers, ..self }
+    /// Takes the lead of a queue.
+    pub(super) fn new(mut core: Core, queue: &Identity, settings: QueueSettings, sizes: &Sizes, now: Micros) -> Self {
+        core.assume_delivered();
+        Self {
+            core,
+            id: queue.id,
+            stored: queue.is_stored(),
+            holds_delayed: queue.holds_delayed,
+            block_size: sizes.block,
+            key_table_len: sizes.key_table,
+            consumers: Consumers::new(settings.single_active_consumer, settings.quorum),
+            settings,
+            now,
+            last_used: now,
+            ..Self::default()
+        }
     }
 
     #[inline]
-    pub(super) fn observe(&mut self, now: Micros, pressure: Pressure) {
+    pub(super) fn observe(&mut self, now: Micros, ledger: &Ledger) {
         self.now = if let Life::Draining { since } = self.life { since } else { self.now.max(now) };
-        if std::mem::replace(&mut self.pressure, pressure) > pressure {
+        let before = self.memory.pressure;
+        self.memory = page::MemoryView::of(ledger, self.totals());
+        if before > self.memory.pressure {
             self.consumers.offer_all_turns();
         }
     }
@@ -106,14 +134,19 @@ impl State {
             self.touch();
         }
         if settings.deduplication.is_none() {
-            self.seen_keys = None;
+            self.forget_all_keys();
         }
         self.settings = settings;
     }
 
     #[inline]
     pub(super) fn totals(&self) -> &Totals {
-        self.backlog.totals()
+        self.core.totals()
+    }
+
+    #[inline]
+    pub(super) fn backlog(&self) -> &Backlog {
+        &self.core.backlog
     }
 
     #[inline]
@@ -126,67 +159,79 @@ impl State {
         let totals = self.totals();
         Stats {
             ready: totals.ready,
-            unacknowledged: (totals.live - totals.ready - totals.waiting).saturating_sub(self.departing_count),
+            // A move settles its messages a moment before it takes them off the count of those departing.
+            unacknowledged: totals.taken() - self.departing_count.min(totals.taken()),
             delayed: totals.waiting,
             departing: self.departing_count,
+            unreadable: totals.unreadable,
             persistent: totals.durable,
             bytes: totals.live_bytes,
             ready_bytes: totals.ready_bytes,
-            memory_bytes: totals.memory,
-            on_disk: totals.stored_blocks > 0,
-            unsaved_marks: totals.unsaved_marks,
+            memory_bytes: self.core.memory(),
+            index_bytes: totals.index_memory,
+            on_disk: totals.stored > 0,
             consumers: self.consumers.len() as u64,
             counters: self.counters,
         }
     }
 
-    /// When the next message to be delivered was published. For one on disk, when the first of its block was.
-    pub fn head_published_at(&self) -> Option<Micros> {
-        let id = self.backlog.with_ready().next()?;
-        let block = self.backlog.get(id)?;
-        let index = block.runs(id, |word| word.ready).next()?.indexes().next()?;
-        Some(block.records().map_or(block.born, |records| records.get(index).envelope.published_at))
+    #[inline]
+    pub(super) fn ledger_entry(&self) -> QueueEntry {
+        let totals = self.totals();
+        let is_read = totals.stored > 0 && totals.ready > 0 && !self.consumers.is_empty();
+        QueueEntry { resident: self.core.memory(), cached: totals.cached, is_read }
     }
 
-    /// Does what the changes made under this lock allow. Consumers come first: a message that one of them has
-    /// credit for is theirs before a length limit or a TTL of zero can take it.
+    /// When the next message to be delivered was published. For one on disk, when the first of its block was.
+    pub fn head_published_at(&self) -> Option<Micros> {
+        self.backlog().first_ready().map(|id| self.published_at(id))
+    }
+
+    /// The same for the ready messages of one block or index page.
+    fn published_at(&self, id: BlockId) -> Micros {
+        let in_page = || self.backlog().page_of(id).map_or(self.now, |page| page.born);
+        self.backlog().get(id).map_or_else(in_page, |block| block.head_published_at())
+    }
+
+    /// Acts on all that has changed in this step. Consumers come first: a message that one of them has credit for is
+    /// theirs before a length limit or a TTL of zero can take it.
     #[inline]
-    pub(super) fn advance(&mut self) {
+    pub(super) fn decide(&mut self) {
+        self.consumers.hand_over();
         if self.totals().live > 0 {
-            self.dispatch();
+            self.send_to_back();
+            self.assign();
             self.expire_newborn();
             self.enforce_length();
         }
     }
 
+    /// Makes a change in the core, and notes it for the journal if it concerns what outlives a restart.
     #[inline]
-    fn record(&mut self, change: QueueChange) {
-        self.changes.push(Change::Queue(self.id, change));
-    }
-
-    #[inline]
-    fn record_settled(&mut self, Settled { run, body_bytes }: Settled) {
-        if run.mask != 0 {
-            self.record(QueueChange::Settle { run, body_bytes });
+    fn change_with(&mut self, change: QueueChange, durability: Durability, messages: &Records) {
+        let fits = self.core.apply(&change, durability, messages);
+        debug_assert!(fits, "{change:?} does not fit");
+        if durability == Durability::Durable && self.stored {
+            self.changes.push(Change::Queue(self.id, change));
         }
     }
 
     #[inline]
-    pub(super) fn changes(&mut self) -> &mut Vec<Change> {
-        &mut self.changes
+    fn change(&mut self, change: QueueChange, durability: Durability) {
+        self.change_with(change, durability, Records::NONE);
     }
 
-    #[inline]
-    pub(super) fn backlog(&mut self) -> &mut Backlog {
-        &mut self.backlog
-    }
-
-    pub(super) fn blocks_made(&self) -> u64 {
-        self.blocks_made
+    /// Returns what is wrong, if its counts have drifted from its messages.
+    pub fn check(&self) -> Result<(), String> {
+        self.core.check()
     }
 
     /// The blocks that are being filled, with their lengths.
     pub(super) fn open_lengths(&self) -> Vec<(BlockId, usize)> {
-        self.open.iter().filter_map(|(_, id)| Some((*id, self.backlog.get(*id)?.len()))).collect()
+        self.open.iter().map(|open| (open.id, open.len)).collect()
+    }
+
+    fn pressure(&self) -> Pressure {
+        self.memory.pressure
     }
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Position;
-use super::writer::PageBuffer;
+use super::page_buffer::PageBuffer;
+use crate::store::position::Position;
 use crate::store::volume::Volume;
 
 pub const PREFIX: &str = "journal-";
@@ -28,6 +28,8 @@ pub struct Inventory {
     pub spare: Vec<u64>,
     /// Those in use that are to be deleted rather than reused.
     pub damaged: Vec<u64>,
+    /// The records from here on are kept for a follower, though a checkpoint covers them.
+    pub kept_from: Option<Position>,
 }
 
 pub struct Files {
@@ -46,6 +48,17 @@ impl Files {
         spare.map_or_else(|| self.create(first), Ok)
     }
 
+    /// Whether taking a file would use up the reserve, with little hope of making it up.
+    #[inline]
+    pub fn is_short_of_room(&self) -> bool {
+        self.volume.space.is_low() || self.volume.space.headroom() < self.size
+    }
+
+    /// Whether a checkpoint would free a file.
+    pub fn has_spent_files(&self) -> bool {
+        self.inventory.lock().in_use.len() > 1
+    }
+
     fn create(&self, fill: bool) -> io::Result<u64> {
         let number = {
             let mut inventory = self.inventory.lock();
@@ -57,10 +70,7 @@ impl Files {
             self.volume.create(&name)?.allocate(self.size)?;
             let file = self.volume.open_unbuffered(&name)?;
             if fill {
-                let step = self.size.min(1 << 20);
-                let mut zeros = PageBuffer::default();
-                let zeros = zeros.pages(step as usize)?;
-                (0..self.size / step).try_for_each(|n| file.write_at(&[zeros], n * step))?;
+                PageBuffer::zero(&*file, 0..self.size)?;
             }
             self.volume.sync(&name, &*file)?;
             self.volume.sync_names()
@@ -71,6 +81,7 @@ impl Files {
     /// Frees the files that hold nothing at or after `position`.
     pub fn release_before(&self, position: Position) {
         let mut inventory = self.inventory.lock();
+        let position = inventory.kept_from.map_or(position, |kept_from| kept_from.min(position));
         while inventory.in_use.get(1).is_some_and(|(_, next_start)| *next_start <= position) {
             match inventory.in_use.pop_front() {
                 Some((number, _)) if inventory.damaged.contains(&number) => _ = self.volume.remove(&name(number)),
@@ -81,7 +92,7 @@ impl Files {
 
     /// Makes up the reserve. When `idle`, also gives back what a burst or a huge message took beyond it.
     pub fn stock(&self, idle: bool) -> io::Result<()> {
-        if idle || self.volume.is_low() {
+        if idle || self.volume.space.is_low() {
             while self.give_up_spare(SPARES)? {}
             let spares = self.inventory.lock().spare.clone();
             for number in spares {
@@ -90,7 +101,7 @@ impl Files {
                 }
             }
         }
-        if self.inventory.lock().spare.len() < SPARES && !self.volume.is_low() {
+        if self.inventory.lock().spare.len() < SPARES && !self.is_short_of_room() {
             let number = self.create(true)?;
             self.inventory.lock().spare.push(number);
         }

@@ -5,8 +5,8 @@
 
 use bytes::Buf;
 
-use super::Position;
 use crate::store::disk::PAGE;
+use crate::store::position::Position;
 use crate::store::volume::{after_preamble, preamble};
 
 pub const MAGIC: &[u8; 8] = b"LEVERETJ";
@@ -19,6 +19,8 @@ pub const RECORD_ALIGNMENT: usize = 8;
 /// One use of a journal file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Generation {
+    /// The format of its records.
+    pub version: u32,
     pub number: u64,
     /// The position of its first record. Whatever the generation before holds from there on is void.
     pub start: Position,
@@ -37,7 +39,7 @@ impl Generation {
     /// The header page. It holds two copies in different sectors, since no record can be read without it.
     pub fn encode(&self) -> Vec<u8> {
         let mut copy = preamble(MAGIC).to_vec();
-        copy.extend([self.number, self.start, self.salt].into_iter().flat_map(u64::to_le_bytes));
+        copy.extend([self.number, self.start.0, self.salt].into_iter().flat_map(u64::to_le_bytes));
         copy.extend(crc32fast::hash(&copy).to_le_bytes());
         copy.resize(PAGE / 2, 0);
         copy.repeat(2)
@@ -45,9 +47,9 @@ impl Generation {
 
     pub fn decode(page: &[u8; PAGE]) -> Option<Self> {
         let decode = |copy: &[u8]| {
-            let mut fields = after_preamble(MAGIC, copy)?;
-            let generation =
-                Self { number: fields.get_u64_le(), start: fields.get_u64_le(), salt: fields.get_u64_le() };
+            let (version, mut fields) = after_preamble(MAGIC, copy)?;
+            let [number, start, salt] = [(); 3].map(|()| fields.get_u64_le());
+            let generation = Self { version, number, start: Position(start), salt };
             (fields.get_u32_le() == crc32fast::hash(&copy[..copy.len() - fields.len() - 4])).then_some(generation)
         };
         page.chunks(PAGE / 2).filter_map(decode).max_by_key(|generation| generation.number)
@@ -62,8 +64,8 @@ impl Generation {
         let mut position = synced;
         while let Some((header, rest)) = records.split_first_chunk_mut::<RECORD_HEADER_LEN>() {
             let payload_len = (&header[16..]).get_u32_le() as usize;
-            header[..8].copy_from_slice(&(position ^ self.salt).to_le_bytes());
-            header[8..16].copy_from_slice(&synced.to_le_bytes());
+            header[..8].copy_from_slice(&(position.0 ^ self.salt).to_le_bytes());
+            header[8..16].copy_from_slice(&synced.0.to_le_bytes());
             let checksum = checksum(header, &rest[..payload_len]);
             header[20..].copy_from_slice(&checksum.to_le_bytes());
             let padded_len = payload_len.next_multiple_of(RECORD_ALIGNMENT);
@@ -77,7 +79,7 @@ impl Generation {
     pub fn claimed_len(&self, bytes: &[u8], position: Position) -> Option<usize> {
         let header = bytes.first_chunk::<RECORD_HEADER_LEN>()?;
         let payload_len = || (&header[16..]).get_u32_le() as usize;
-        (header[..8] == (position ^ self.salt).to_le_bytes())
+        (header[..8] == (position.0 ^ self.salt).to_le_bytes())
             .then(|| RECORD_HEADER_LEN + payload_len().next_multiple_of(RECORD_ALIGNMENT))
     }
 }
@@ -87,7 +89,7 @@ impl<'a> Record<'a> {
     pub fn verify(bytes: &'a [u8]) -> Option<Self> {
         let (header, rest) = bytes.split_first_chunk::<RECORD_HEADER_LEN>()?;
         let mut fields = &header[8..];
-        let (synced, payload) = (fields.get_u64_le(), rest.get(..fields.get_u32_le() as usize)?);
+        let (synced, payload) = (Position(fields.get_u64_le()), rest.get(..fields.get_u32_le() as usize)?);
         (fields.get_u32_le() == checksum(header, payload)).then_some(Self { synced, payload, len: bytes.len() })
     }
 }

@@ -4,7 +4,11 @@
 
 mod files;
 mod format;
+mod page_buffer;
+mod reader;
 mod replay;
+mod sync_times;
+mod waiters;
 mod writer;
 
 use std::io;
@@ -17,14 +21,16 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use self::files::Files;
-use self::writer::{Synced, Writer};
+use self::reader::Reader;
+pub use self::sync_times::{SYNC_BUCKETS, SyncTimes};
+use self::waiters::Waiters;
+use self::writer::Writer;
 use super::OpenError;
 use super::change::{self, Change};
+use super::position::{Committed, Position};
 use super::records::Records;
 use super::volume::Volume;
-
-/// How many bytes of records came before, since the data folder was made.
-pub type Position = u64;
+use crate::clock::Micros;
 
 /// How long records that nobody waits for, such as acks, may stay in memory. A sync for each would delay confirms.
 const LINGER: Duration = Duration::from_millis(10);
@@ -34,28 +40,10 @@ const LINGER_BYTES: usize = 1 << 20;
 const QUIET: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Upper bounds of the buckets in which syncs are counted by their duration.
-pub const SYNC_BUCKETS: [Duration; 12] = {
-    let mut bounds = [Duration::ZERO; 12];
-    let mut n = 0;
-    while n < bounds.len() {
-        bounds[n] = Duration::from_micros(250 << n);
-        n += 1;
-    }
-    bounds
-};
-
-#[derive(Clone, Default)]
-pub struct SyncTimes {
-    /// One for each of [`SYNC_BUCKETS`], and a last for slower ones.
-    pub counts: [u64; SYNC_BUCKETS.len() + 1],
-    pub total: Duration,
-}
-
 #[derive(Default)]
 struct Pending {
     records: Vec<u8>,
-    waiters: Vec<(Position, Waker)>,
+    waiters: Waiters,
     /// The furthest position that anyone has waited for.
     wanted: Position,
     stopping: bool,
@@ -73,7 +61,9 @@ pub struct Journal {
     work: Condvar,
     flight: Mutex<Flight>,
     end: AtomicU64,
-    synced: AtomicU64,
+    committed: AtomicU64,
+    /// The time of the latest record.
+    latest: AtomicU64,
     /// Bytes that replay would copy to a second or further queue.
     copies: AtomicU64,
     sync_times: Mutex<SyncTimes>,
@@ -86,17 +76,19 @@ impl Journal {
         names: &[String],
         file_size: u64,
         known: Option<Range<Position>>,
-        apply: impl FnMut(Position, &[u8]),
+        apply: impl FnMut(Position, u32, &[u8]) -> io::Result<()>,
     ) -> Result<Self, OpenError> {
         let files = Files { volume, size: file_size, inventory: Mutex::default() };
         let replayed = replay::replay(&files, names, known, apply)?;
+        let writer = Writer::new(replayed.next_generation, replayed.interrupted);
         Ok(Self {
             files,
             pending: Mutex::default(),
             work: Condvar::new(),
-            flight: Mutex::new(Flight { writer: Writer::new(replayed.next_generation), records: Vec::new() }),
-            end: replayed.end.into(),
-            synced: replayed.end.into(),
+            flight: Mutex::new(Flight { writer, records: Vec::new() }),
+            end: replayed.end.0.into(),
+            committed: replayed.end.0.into(),
+            latest: 0.into(),
             copies: 0.into(),
             sync_times: Mutex::default(),
         })
@@ -104,18 +96,18 @@ impl Journal {
 
     /// Adds one record, which a crash leaves whole or not at all, and returns the position after it.
     /// The caller holds the lock of every queue that it changes, so the journal has their changes in order.
-    pub fn append(&self, changes: &[Change], messages: &Records) -> Position {
-        self.count_copies(change::extra_copies(changes, messages));
-        self.append_with(|out| change::encode(changes, messages, out))
+    pub fn append(&self, at: Micros, changes: &[Change], messages: &Records) -> Position {
+        self.count(at, change::extra_copies(changes, messages));
+        self.append_with(|out| change::encode(at, changes, messages, out))
     }
 
-    fn append_with(&self, payload: impl FnOnce(&mut Vec<u8>)) -> Position {
+    pub(super) fn append_with(&self, payload: impl FnOnce(&mut Vec<u8>)) -> Position {
         let mut pending = self.pending.lock();
         let before = pending.records.len();
         format::frame(&mut pending.records, payload);
         let after = pending.records.len();
         let end = self.end() + (after - before) as u64;
-        self.end.store(end, Ordering::Release);
+        self.end.store(end.0, Ordering::Release);
         drop(pending);
         if before == 0 || (before < LINGER_BYTES && after >= LINGER_BYTES) {
             self.work.notify_one();
@@ -125,77 +117,113 @@ impl Journal {
 
     #[inline]
     pub fn end(&self) -> Position {
-        self.end.load(Ordering::Acquire)
+        Position(self.end.load(Ordering::Acquire))
     }
 
     #[inline]
-    pub fn synced(&self) -> Position {
-        self.synced.load(Ordering::Acquire)
+    pub fn committed(&self) -> Committed {
+        Committed(Position(self.committed.load(Ordering::Acquire)))
     }
 
-    pub(super) fn count_copies(&self, bytes: u64) {
-        if bytes > 0 {
-            self.copies.fetch_add(bytes, Ordering::Relaxed);
+    /// The last moment that the store knows to have passed.
+    pub fn latest(&self) -> Micros {
+        self.latest.load(Ordering::Relaxed)
+    }
+
+    /// Notes a record's time, and the bytes that replaying it would copy to further queues.
+    pub(super) fn count(&self, at: Micros, copies: u64) {
+        self.latest.fetch_max(at, Ordering::Relaxed);
+        if copies > 0 {
+            self.copies.fetch_add(copies, Ordering::Relaxed);
         }
     }
 
     /// A running total of the work and memory that replay takes.
     #[inline]
     pub(super) fn replay_total(&self) -> u64 {
-        self.end() + self.copies.load(Ordering::Relaxed)
+        self.end().0 + self.copies.load(Ordering::Relaxed)
     }
 
     /// Bytes that wait in memory to be written.
     #[inline]
-    pub fn unsynced_bytes(&self) -> u64 {
-        self.end().saturating_sub(self.synced())
+    pub fn uncommitted_bytes(&self) -> u64 {
+        // Read in this order, the end cannot be the earlier of the two.
+        let committed = self.committed().position();
+        self.end() - committed
     }
 
-    /// Asks for all before `position` to be synced now, and for `waker` to be woken then.
-    pub fn poll_synced(&self, position: Position, waker: &Waker) -> Poll<()> {
-        if position <= self.synced() {
+    /// Asks for all before `position` to be committed now, and for `waker` to be woken then.
+    pub fn poll_committed(&self, position: Position, waker: &Waker) -> Poll<()> {
+        if self.committed().covers(position) {
             return Poll::Ready(());
         }
         let mut pending = self.pending.lock();
-        if position <= self.synced() {
+        if self.committed().covers(position) {
             return Poll::Ready(());
         }
-        pending.waiters.push((position, waker.clone()));
+        pending.waiters.add(position, waker);
         pending.wanted = pending.wanted.max(position);
         drop(pending);
         self.work.notify_one();
         Poll::Pending
     }
 
-    pub async fn wait_synced(&self, position: Position) {
-        std::future::poll_fn(|context| self.poll_synced(position, context.waker())).await;
+    pub async fn wait_committed(&self, position: Position) {
+        std::future::poll_fn(|context| self.poll_committed(position, context.waker())).await;
     }
 
-    /// Writes and syncs all that was appended before the call, on this thread.
-    pub fn flush(&self) -> io::Result<()> {
+    /// Commits all that was appended before the call, on this thread.
+    pub fn flush(&self) -> io::Result<Committed> {
         let wanted = self.end();
         let flight = &mut *self.flight.lock();
-        while self.synced() < wanted {
+        while !self.committed().covers(wanted) {
             if flight.records.is_empty() {
                 std::mem::swap(&mut flight.records, &mut self.pending.lock().records);
             }
             let began = Instant::now();
-            let synced = flight.writer.store(&self.files, &mut flight.records, self.synced())?;
+            let synced = flight.writer.store(&self.files, &mut flight.records, self.committed().position())?;
             flight.records.clear();
-            self.release(&synced);
-            let (took, mut times) = (began.elapsed(), self.sync_times.lock());
-            times.counts[SYNC_BUCKETS.partition_point(|bound| *bound < took)] += 1;
-            times.total += took;
+            self.commit(synced);
+            self.sync_times.lock().count(began.elapsed());
         }
-        Ok(())
+        Ok(self.committed())
     }
 
-    fn release(&self, synced: &Synced) {
+    fn commit(&self, through: Position) {
         let mut pending = self.pending.lock();
-        self.synced.store(synced.through(), Ordering::Release);
-        let done: Vec<_> = pending.waiters.extract_if(.., |(position, _)| *position <= synced.through()).collect();
+        self.committed.store(through.0, Ordering::Release);
+        let done = pending.waiters.take_covered(Committed(through));
         drop(pending);
-        done.into_iter().for_each(|(_, waker)| waker.wake());
+        done.into_iter().for_each(Waker::wake);
+    }
+
+    /// Keeps the records from `position` on, so that a follower can be given them.
+    pub fn keep_from(&self, position: Position) {
+        self.files.inventory.lock().kept_from = Some(position);
+    }
+
+    /// Calls `each` with the position and payload of every committed record from `position` on.
+    pub fn read_from(
+        &self,
+        mut position: Position,
+        mut each: impl FnMut(Position, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let end = self.committed().position();
+        let in_use = self.files.inventory.lock().in_use.clone();
+        let missing = |position| io::Error::other(format!("the journal has no record at position {position}"));
+        for (at, &(number, start)) in in_use.iter().enumerate() {
+            let file_end = in_use.get(at + 1).map_or(end, |(_, next_start)| end.min(*next_start));
+            if !(start..file_end).contains(&position) {
+                continue;
+            }
+            let mut reader = Reader::open(&self.files, number)?.map_err(|_| missing(position))?;
+            while position < file_end {
+                let record = reader.record_at(position)?.ok_or_else(|| missing(position))?;
+                each(position, record.payload)?;
+                position += record.len as u64;
+            }
+        }
+        if position < end { Err(missing(position)) } else { Ok(()) }
     }
 
     /// The journal thread. Returns after [`Journal::stop`], or when the store has failed for good.
@@ -203,8 +231,8 @@ impl Journal {
         let mut failing = false;
         while self.files.volume.failure().is_none() && self.await_work() {
             match self.flush() {
-                Ok(()) if std::mem::take(&mut failing) => tracing::info!("the journal is being written again"),
-                Ok(()) => {}
+                Ok(_) if std::mem::take(&mut failing) => tracing::info!("the journal is being written again"),
+                Ok(_) => {}
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
                         tracing::error!("cannot write the journal, so confirms wait: {error}");
@@ -216,7 +244,7 @@ impl Journal {
     }
 
     fn await_work(&self) -> bool {
-        let idle = |pending: &mut Pending| self.unsynced_bytes() == 0 && !pending.stopping;
+        let idle = |pending: &mut Pending| self.uncommitted_bytes() == 0 && !pending.stopping;
         let mut pending = self.pending.lock();
         if self.work.wait_while_for(&mut pending, idle, QUIET).timed_out() && idle(&mut pending) {
             drop(pending);
@@ -225,7 +253,7 @@ impl Journal {
             self.work.wait_while(&mut pending, idle);
         }
         let unhurried = |pending: &mut Pending| {
-            pending.wanted <= self.synced() && pending.records.len() < LINGER_BYTES && !pending.stopping
+            self.committed().covers(pending.wanted) && pending.records.len() < LINGER_BYTES && !pending.stopping
         };
         self.work.wait_while_for(&mut pending, unhurried, LINGER);
         !pending.stopping
@@ -258,6 +286,10 @@ impl Journal {
 
     pub(super) fn release_before(&self, position: Position) {
         self.files.release_before(position);
+    }
+
+    pub(super) fn has_spent_files(&self) -> bool {
+        self.files.has_spent_files()
     }
 
     pub(super) fn stock(&self, idle: bool) -> io::Result<()> {

@@ -3,47 +3,20 @@
 use std::io;
 use std::sync::Arc;
 
-use memmap2::{Advice, MmapMut};
-
-use super::Position;
 use super::files::{Files, name};
 use super::format::{FIRST_RECORD_OFFSET, Generation};
+use super::page_buffer::{PageBuffer, STAGE_LEN};
 use crate::store::disk::{File, PAGE};
+use crate::store::position::Position;
+use crate::store::volume::FORMAT_VERSION;
 
-/// The most that is staged for one write.
-const STAGE_LEN: usize = 2 << 20;
-
-/// Below this a write is not worth the memory of a huge page.
-const HUGE_FROM: usize = 64 << 10;
-
-/// Memory aligned as unbuffered writes need it.
-#[derive(Default)]
-pub struct PageBuffer(Option<MmapMut>);
-
-impl PageBuffer {
-    /// `len` bytes that start on a page boundary, at most [`STAGE_LEN`]. They are zero unless written before.
-    pub fn pages(&mut self, len: usize) -> io::Result<&mut [u8]> {
-        let pages = match self.0.take().filter(|pages| pages.len() >= len) {
-            Some(pages) => pages,
-            None if len <= HUGE_FROM => MmapMut::map_anon(HUGE_FROM)?,
-            None => {
-                // Contiguous memory reaches the device as one piece, which can halve the time of a large write.
-                let pages = MmapMut::map_anon(STAGE_LEN)?;
-                _ = pages.advise(Advice::HugePage);
-                pages
-            }
-        };
-        Ok(&mut self.0.insert(pages)[..len])
-    }
-}
-
-/// Proof that all before a position is on disk. Only the writer makes one.
-pub struct Synced(Position);
-
-impl Synced {
-    pub fn through(&self) -> Position {
-        self.0
-    }
+/// The file in which the last run stopped writing.
+pub struct Interrupted {
+    pub number: u64,
+    pub generation: Generation,
+    /// What its last, unfinished page holds.
+    pub last_page: Vec<u8>,
+    pub size: u64,
 }
 
 struct Current {
@@ -59,19 +32,25 @@ pub struct Writer {
     next_generation: u64,
     /// Absent after a start: a file that a crash interrupted may hold anything after its last record.
     current: Option<Current>,
+    interrupted: Option<Interrupted>,
     /// A file whose header may or may not have been written, and which must therefore be the next one used.
     claimed: Option<u64>,
     stage: PageBuffer,
 }
 
 impl Writer {
-    pub fn new(next_generation: u64) -> Self {
-        Self { next_generation, ..Self::default() }
+    pub fn new(next_generation: u64, interrupted: Option<Interrupted>) -> Self {
+        Self { next_generation, interrupted, ..Self::default() }
     }
 
-    /// Stores `records`, which start at `position`. After a failure it must be called with the same ones again.
-    pub fn store(&mut self, files: &Files, records: &mut [u8], position: Position) -> io::Result<Synced> {
+    /// Stores `records`, which start at `position`, and returns the position after them. After a failure it must be
+    /// called with the same ones again.
+    pub fn store(&mut self, files: &Files, records: &mut [u8], position: Position) -> io::Result<Position> {
         let end = position + records.len() as u64;
+        if files.is_short_of_room() {
+            self.resume(files, position)?;
+        }
+        self.interrupted = None;
         self.current.take_if(|file| file.generation.start < position && file.generation.offset_of(end) > files.size);
         let current = match self.current.take() {
             Some(current) => current,
@@ -81,9 +60,9 @@ impl Writer {
         current.generation.stamp(records, position);
 
         let growth = current.generation.offset_of(end).saturating_sub(files.size);
-        let mut offset = current.generation.offset_of(position) - current.last_page.len() as u64;
-        let (mut repeated, mut rest) = (&current.last_page[..], &records[..]);
-        let last_page = files.volume.spend(growth, || {
+        let last_page = files.volume.spend_or_make_room(growth, || {
+            let mut offset = current.generation.offset_of(position) - current.last_page.len() as u64;
+            let (mut repeated, mut rest) = (&current.last_page[..], &records[..]);
             loop {
                 let (fresh, later) = rest.split_at(rest.len().min(STAGE_LEN - repeated.len()));
                 let len = repeated.len() + fresh.len();
@@ -100,19 +79,39 @@ impl Writer {
         })?;
         files.volume.sync(&current.name, &*current.file)?;
         current.last_page = last_page;
-        Ok(Synced(end))
+        Ok(end)
+    }
+
+    /// Goes on in the interrupted file, after wiping what follows its last record. That is slower than taking a spare,
+    /// but if every start took one, a few crashes on a full disk would leave none for the acks that free it.
+    fn resume(&mut self, files: &Files, position: Position) -> io::Result<()> {
+        let Some(Interrupted { number, generation, last_page, size }) = &self.interrupted else { return Ok(()) };
+        let name = name(*number);
+        let file = files.volume.open_unbuffered(&name)?;
+        let offset = generation.offset_of(position) - last_page.len() as u64;
+        files.volume.spend_or_make_room(0, || {
+            let page = self.stage.pages(PAGE)?;
+            page.fill(0);
+            page[..last_page.len()].copy_from_slice(last_page);
+            file.write_at(&[page], offset)?;
+            PageBuffer::zero(&*file, offset + PAGE as u64..size.next_multiple_of(PAGE as u64))
+        })?;
+        files.volume.sync(&name, &*file)?;
+        self.current = Some(Current { name, file, generation: *generation, last_page: last_page.clone() });
+        Ok(())
     }
 
     fn begin_generation(&mut self, files: &Files, start: Position) -> io::Result<Current> {
         let number = self.claimed.map_or_else(|| files.take(), Ok)?;
         self.claimed = Some(number);
-        let generation = Generation { number: self.next_generation, start, salt: fastrand::u64(..) };
+        let generation =
+            Generation { version: FORMAT_VERSION, number: self.next_generation, start, salt: fastrand::u64(..) };
         self.next_generation += 1;
         let name = name(number);
         let file = files.volume.open_unbuffered(&name)?;
         let header = self.stage.pages(FIRST_RECORD_OFFSET as usize)?;
         header.copy_from_slice(&generation.encode());
-        files.volume.spend(0, || file.write_at(&[header], 0))?;
+        files.volume.spend_or_make_room(0, || file.write_at(&[header], 0))?;
         files.volume.sync(&name, &*file)?;
         files.inventory.lock().in_use.push_back((number, start));
         self.claimed = None;

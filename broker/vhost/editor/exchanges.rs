@@ -8,7 +8,7 @@ use crate::error::BrokerError;
 use crate::policy::Policy;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::QueueSpec;
-use crate::queue::{Identity, Queue, State};
+use crate::queue::{Core, Identity, Queue};
 use crate::routing::{Binding, Destination, ExchangeKind, ExchangeSpec, Removed};
 use crate::store::QueueId;
 use crate::vhost::Actor;
@@ -39,7 +39,7 @@ impl Editor<'_> {
         policy: Option<Arc<Policy>>,
     ) -> Result<bool, BrokerError> {
         let holder = (spec.kind == ExchangeKind::Delayed).then(|| self.next_queue_id());
-        let created = self.insert_exchange(spec.clone(), policy, || holder.map(|id| (id, State::default())))?;
+        let created = self.insert_exchange(spec.clone(), policy, || holder.map(|id| (id, Core::default())))?;
         // As in RabbitMQ 4.2, a transient exchange is stored too. Losing its bindings would drop messages unnoticed.
         self.durable = true;
         if created {
@@ -52,16 +52,16 @@ impl Editor<'_> {
         &mut self,
         spec: ExchangeSpec,
         policy: Option<Arc<Policy>>,
-        holder: impl FnOnce() -> Option<(QueueId, State)>,
+        holder: impl FnOnce() -> Option<(QueueId, Core)>,
     ) -> Result<bool, BrokerError> {
         let name = spec.name.clone();
         if !self.topology.router.declare_exchange(spec)? {
             return Ok(false);
         }
-        if let Some((id, state)) = holder() {
+        if let Some((id, core)) = holder() {
             let spec = QueueSpec::new(&name);
             let identity = Identity { id, vhost: self.name(), spec, owner: None, holds_delayed: true };
-            let holder = self.make_queue(identity, QueueSettings::default(), state);
+            let holder = self.make_queue(identity, QueueSettings::default(), core);
             self.topology.router.set_holder(&name, holder);
         }
         self.keep_exchange_policy(&name, policy);

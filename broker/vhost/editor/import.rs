@@ -57,7 +57,7 @@ pub fn import(
     journalled();
 
     // The first lock sets the timer of `x-expires`.
-    new_queues.iter().for_each(|queue| drop(queue.lock()));
+    new_queues.iter().for_each(|queue| queue.start());
     outdated.into_iter().try_for_each(|(vhost, outdated)| outdated.update(vhost))?;
     Ok(refusals)
 }

@@ -58,9 +58,9 @@ impl Editor<'_> {
     }
 
     /// Returns the position to wait for before saying that the changes are made.
-    pub fn finish(mut self) -> Position {
+    pub fn finish(mut self) -> Option<Position> {
         self.store();
-        if self.durable { self.vhost.defined_at() } else { 0 }
+        self.vhost.defined_at().filter(|_| self.durable)
     }
 
     fn store(&mut self) {
@@ -68,9 +68,10 @@ impl Editor<'_> {
         self.stored_at(position);
     }
 
-    fn stored_at(&mut self, position: Position) {
-        self.durable |= position > 0;
-        self.vhost.defined_at.fetch_max(position, Ordering::AcqRel);
+    fn stored_at(&mut self, position: Option<Position>) {
+        if position.is_some() {
+            (self.durable, *self.vhost.defined_at.lock()) = (true, position);
+        }
         if std::mem::take(&mut self.routes_changed) {
             self.vhost.version.fetch_add(1, Ordering::AcqRel);
         }
@@ -128,11 +129,12 @@ impl Drop for Editor<'_> {
     fn drop(&mut self) {
         self.store();
         for queue in &self.removed {
-            let mut state = queue.lock();
-            if !queue.holds_delayed && !state.is_deleted() {
-                *self.vhost.shared.retired.lock() += *state.counters();
-            }
-            state.end();
+            queue.update(|step| {
+                if !queue.holds_delayed && !step.is_deleted() {
+                    *self.vhost.shared.retired.lock() += *step.counters();
+                }
+                step.end();
+            });
         }
     }
 }

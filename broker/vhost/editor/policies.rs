@@ -35,7 +35,8 @@ impl Outdated {
             let applied = editor.match_policies(|policies| policies.for_queue(&queue.spec))?;
             let exists = editor.topology.router.queue(queue.name()).is_some_and(|current| current.id == queue.id);
             if exists && editor.topology.policies_of(&queue.spec) != applied {
-                queue.lock().set_settings(applied.settings(&queue.spec));
+                let settings = applied.settings(&queue.spec);
+                queue.update(|step| step.set_settings(settings));
                 editor.keep_queue_policies(queue.name(), applied);
             }
         }

@@ -3,7 +3,6 @@
 //! A deleted queue loses its name at once. If it still has dead letters to send it *drains* first, out of sight.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::Editor;
 use crate::access::{Permission, ResourceKind};
@@ -12,7 +11,7 @@ use crate::error::{BrokerError, Resource};
 use crate::policy::Applied;
 use crate::queue::settings::QueueSettings;
 use crate::queue::spec::{QueueSpec, QueueType};
-use crate::queue::{Guard, Identity, Queue, State};
+use crate::queue::{Core, Identity, Queue, State, Step};
 use crate::store::QueueId;
 use crate::vhost::stored::{StoredDrain, StoredQueue};
 use crate::vhost::{Actor, UNDELIVERABLE, VHost};
@@ -22,10 +21,11 @@ impl VHost {
     /// Deletes a queue of the broker's own accord, if it is still there and `is_due` holds under its lock.
     pub fn retire_queue(&self, queue: &Arc<Queue>, is_due: impl FnOnce(&State) -> bool) {
         if let Ok(mut editor) = self.edit() {
-            let mut state = queue.lock();
-            if !state.is_deleted() && is_due(&state) {
-                editor.remove_queue(queue, &mut state);
-            }
+            queue.update(|step| {
+                if !step.is_deleted() && is_due(step) {
+                    editor.remove_queue(queue, step);
+                }
+            });
         }
     }
 
@@ -75,8 +75,7 @@ impl Editor<'_> {
         }
         let applied = self.match_policies(|policies| policies.for_queue(&spec))?;
         let (queue, is_new) = self.put_queue(spec, applied, actor)?;
-        // The first lock sets the timer of `x-expires`.
-        drop(queue.lock());
+        queue.start();
         Ok((queue, is_new))
     }
 
@@ -101,7 +100,7 @@ impl Editor<'_> {
         self.topology.spec.check_queue_limit(&self.topology.router, &spec.name)?;
         self.vhost.shared.queue_churn.lock().created += 1;
         let owner = actor.connection.filter(|_| spec.exclusive);
-        let queue = self.insert_queue(self.next_queue_id(), spec, owner, applied, State::default());
+        let queue = self.insert_queue(self.next_queue_id(), spec, owner, applied, Core::default());
         if queue.is_stored() {
             self.edits.put(&StoredQueue { vhost: self.name(), id: queue.id, spec: queue.spec.clone() });
         }
@@ -109,18 +108,18 @@ impl Editor<'_> {
     }
 
     pub(super) fn next_queue_id(&self) -> QueueId {
-        self.vhost.shared.last_queue_id.fetch_add(1, Ordering::Relaxed) + 1
+        self.vhost.services().store.next_queue_id()
     }
 
-    pub(super) fn make_queue(&self, identity: Identity, settings: QueueSettings, state: State) -> Arc<Queue> {
-        self.vhost.shared.last_queue_id.fetch_max(identity.id, Ordering::Relaxed);
-        Queue::new(identity, settings, state, self.vhost.shared.services.clone())
+    pub(super) fn make_queue(&self, identity: Identity, settings: QueueSettings, core: Core) -> Arc<Queue> {
+        self.vhost.services().store.note_queue_id(identity.id);
+        Queue::new(identity, settings, core, self.vhost.shared.services.clone())
     }
 
     /// Puts back a stored queue at start, when nobody waits for the lock.
-    pub(in crate::vhost) fn restore_queue(&mut self, id: QueueId, spec: QueueSpec, state: State) {
+    pub(in crate::vhost) fn restore_queue(&mut self, id: QueueId, spec: QueueSpec, core: Core) {
         let applied = self.topology.policies.for_queue(&spec);
-        self.insert_queue(id, spec, None, applied, state);
+        self.insert_queue(id, spec, None, applied, core);
     }
 
     fn insert_queue(
@@ -129,29 +128,23 @@ impl Editor<'_> {
         spec: QueueSpec,
         owner: Option<u64>,
         applied: Applied,
-        state: State,
+        core: Core,
     ) -> Arc<Queue> {
         let settings = applied.settings(&spec);
         self.keep_queue_policies(&spec.name, applied);
         let queue =
-            self.make_queue(Identity { id, vhost: self.name(), spec, owner, holds_delayed: false }, settings, state);
+            self.make_queue(Identity { id, vhost: self.name(), spec, owner, holds_delayed: false }, settings, core);
         self.topology.router.add_queue(queue.name(), queue.clone());
         self.routes_changed = true;
         queue
     }
 
     /// Has a queue that was draining when the broker stopped go on with that.
-    pub(in crate::vhost) fn add_draining(
-        &mut self,
-        id: QueueId,
-        spec: QueueSpec,
-        deleted_at: Micros,
-        mut state: State,
-    ) {
-        state.delete(deleted_at);
+    pub(in crate::vhost) fn add_draining(&mut self, id: QueueId, spec: QueueSpec, deleted_at: Micros, core: Core) {
         let settings = QueueSettings::resolve(&spec, &Table::new(), &Table::new());
         let identity = Identity { id, vhost: self.name(), spec, owner: None, holds_delayed: false };
-        let queue = self.make_queue(identity, settings, state);
+        let queue = self.make_queue(identity, settings, core);
+        queue.update(|step| step.delete(deleted_at));
         self.topology.draining.insert(id, queue);
     }
 
@@ -178,23 +171,25 @@ impl Editor<'_> {
             return Ok(None);
         };
         actor.may_use(&queue)?;
-        let mut state = queue.lock();
-        let stats = state.stats();
-        if if_empty && stats.ready + stats.delayed > 0 {
-            return Err(BrokerError::NotEmpty(Resource::queue(name, &queue.vhost)));
-        }
-        if if_unused && stats.consumers > 0 {
-            return Err(BrokerError::InUse(Resource::queue(name, &queue.vhost)));
-        }
-        self.remove_queue(&queue, &mut state);
-        Ok(Some(stats.ready + stats.delayed))
+        queue.update(|step| {
+            let stats = step.stats();
+            let count = stats.ready + stats.delayed + stats.unreadable;
+            if if_empty && count > 0 {
+                return Err(BrokerError::NotEmpty(Resource::queue(name, &queue.vhost)));
+            }
+            if if_unused && stats.consumers > 0 {
+                return Err(BrokerError::InUse(Resource::queue(name, &queue.vhost)));
+            }
+            self.remove_queue(&queue, step);
+            Ok(Some(count))
+        })
     }
 
-    fn remove_queue(&mut self, queue: &Arc<Queue>, state: &mut Guard) {
+    fn remove_queue(&mut self, queue: &Arc<Queue>, step: &mut Step) {
         if let Some((_, removed)) = self.topology.router.remove_queue(queue.name()) {
             self.forget(removed);
         }
-        let (deleted_at, drains) = (state.now(), state.owes_dead_letters());
+        let (deleted_at, drains) = (step.now(), step.has_pending_dead_letters());
         if queue.is_stored() {
             self.edits.delete::<StoredQueue>((&queue.vhost, queue.name()));
             if drains {
@@ -205,13 +200,13 @@ impl Editor<'_> {
         self.topology.queue_policies.remove(queue.name());
         self.vhost.shared.queue_churn.lock().deleted += 1;
         self.store();
-        *self.vhost.shared.retired.lock() += *state.counters();
+        *self.vhost.shared.retired.lock() += *step.counters();
         if drains {
-            state.delete(deleted_at);
-            state.settle_held();
+            step.delete(deleted_at);
+            step.settle_unacknowledged();
             self.topology.draining.insert(queue.id, queue.clone());
         } else {
-            state.end();
+            step.end();
         }
     }
 }

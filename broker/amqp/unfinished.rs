@@ -5,37 +5,35 @@
 
 use std::sync::Arc;
 
+use crate::ledger::{Share, Use};
 use crate::node::Node;
-use crate::node::clients::Share;
 use crate::wire::AmqpError;
 
 /// What one connection may hold beyond one message of the largest size.
 const MOST_PER_CONNECTION: u64 = 256 << 20;
-/// Transactions may have a quarter of the watermark, and always this.
-const LEAST_FOR_TRANSACTIONS: u64 = 16 << 20;
 /// The most that is reserved for a body, as a multiple of what has arrived.
 const FAR_AHEAD: usize = 16;
 
-pub struct Held {
+pub struct Unfinished {
     node: Arc<Node>,
     share: Share,
     uncommitted: Share,
 }
 
-impl Held {
+impl Unfinished {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { share: node.clients.held.share(), uncommitted: node.clients.uncommitted.share(), node }
+        Self { share: node.memory().unfinished_messages.share(), uncommitted: node.memory().transactions.share(), node }
     }
 
     pub fn add_content(&mut self, bytes: usize) -> Result<(), AmqpError> {
         self.share.add(bytes);
-        self.check(&self.share, self.most_per_connection().max(self.node.resources.watermark()))
+        self.check(&self.share, self.most_per_connection().max(self.node.memory().share(Use::UnfinishedMessages)))
     }
 
     pub fn add_uncommitted(&mut self, bytes: usize) -> Result<(), AmqpError> {
         self.share.add(bytes);
         self.uncommitted.add(bytes);
-        self.check(&self.uncommitted, LEAST_FOR_TRANSACTIONS.max(self.node.resources.watermark() / 4))
+        self.check(&self.uncommitted, self.node.memory().share(Use::Transactions))
     }
 
     fn most_per_connection(&self) -> u64 {
@@ -63,9 +61,9 @@ impl Held {
     }
 
     /// How much to reserve for a body of which `arrived` bytes are here, since its header is only the client's word.
-    /// Reserving far ahead saves copying, and is done while that could take no more than half the watermark.
+    /// Reserving far ahead saves copying, and is done while that fits its share of memory.
     pub fn reservation(&self, arrived: usize) -> usize {
-        let is_roomy = self.share.total() < self.node.resources.watermark() / (2 * FAR_AHEAD as u64);
+        let is_roomy = self.share.total() < self.node.memory().share(Use::BodiesAhead) / FAR_AHEAD as u64;
         arrived.saturating_mul(if is_roomy { FAR_AHEAD } else { 2 })
     }
 }

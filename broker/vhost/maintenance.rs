@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::VHost;
-use super::dead_letters::Mover;
+use super::dead_letters::{Moved, Mover};
 use crate::clock::Micros;
 use crate::queue::{Chore, Queue, Services, State};
 
@@ -17,48 +17,57 @@ const LEAST_TO_GIVE_WAY: u64 = 1 << 20;
 
 impl VHost {
     /// Does a bounded amount of each chore. If more is left, the queue gets in line again.
-    pub fn tend(&self, queue: &Arc<Queue>) {
+    pub fn maintain(&self, queue: &Arc<Queue>) {
         let attempt = |chore, work: &mut dyn FnMut() -> io::Result<Option<Micros>>| {
-            if queue.lock().is_paused(chore) {
+            if queue.update(|step| step.is_paused(chore)) {
                 return;
             }
             let pause = work().unwrap_or_else(|error| {
-                if queue.lock().may_warn() {
+                if queue.update(|step| step.may_warn()) {
                     tracing::error!("queue '{}' in vhost '{}' waits for the disk: {error}", queue.name(), self.name);
                 }
                 Some(AFTER_ERROR)
             });
-            queue.lock().pause(chore, pause);
+            queue.update(|step| step.pause(chore, pause));
         };
 
         attempt(Chore::Reading, &mut || {
+            queue.retry_unreadable();
             queue.sweep_due()?;
             Ok((!queue.load_wanted()?).then_some(FOR_OTHERS))
         });
         attempt(Chore::Moving, &mut || {
             let mut mover = Mover::default();
             for _ in 0..8 {
-                if !queue.lock().has_departures() {
+                if !queue.read(State::has_departures) {
                     break;
                 }
                 if let Some(pause) = self.obstacle_to_moves() {
                     return Ok(Some(pause));
                 }
-                self.move_departures(queue, &mut mover)?;
+                match self.move_departures(queue, &mut mover)? {
+                    Moved::Freely => {}
+                    Moved::AheadOfPaging => return Ok(Some(FOR_OTHERS)),
+                    Moved::InPart => return Ok(Some(FOR_ROOM)),
+                }
             }
             Ok(None)
         });
         attempt(Chore::Reading, &mut || queue.fetch_near().map(|()| None));
-        attempt(Chore::Paging, &mut || Ok((!queue.page_out()?).then_some(FOR_ROOM)));
+        attempt(Chore::Paging, &mut || Ok((!queue.page_out()?).then(|| self.pause_of_paging())));
 
-        let state = queue.lock();
-        let (has_expired, is_over) = (state.has_expired(), state.has_drained() || self.must_give_way(queue, &state));
-        drop(state);
+        let (has_expired, is_over) =
+            queue.update(|step| (step.has_expired(), step.has_drained() || self.must_give_way(queue, step)));
         if has_expired {
             self.retire_queue(queue, State::has_expired);
         } else if is_over {
             self.end_drained(queue);
         }
+    }
+
+    /// Paging is held up by the disk alarm, or else by a checkpoint that is writing the same queue.
+    fn pause_of_paging(&self) -> Micros {
+        if self.services().store.space().is_low() { FOR_ROOM } else { FOR_OTHERS }
     }
 
     /// A move that cannot be stored waits at its source.
@@ -73,7 +82,7 @@ impl VHost {
     /// Whether moves will wait until somebody frees disk space.
     fn lacks_room(&self) -> bool {
         let Services { store, memory, .. } = self.services();
-        store.volume.is_exhausted() || (store.volume.is_low() && memory.is_over_ceiling())
+        store.space().is_exhausted() || (store.space().is_low() && memory.is_over_ceiling())
     }
 
     /// Deleting a queue is how an operator makes room, so a large one does not wait for room to drain.

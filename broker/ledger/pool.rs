@@ -1,4 +1,4 @@
-//! Bytes that are bounded over all connections, and one connection's part of them.
+//! Bytes that are bounded over the whole broker, and one holder's part of them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +16,17 @@ pub struct Pool(Arc<Totals>);
 impl Pool {
     pub fn share(&self) -> Share {
         Share { pool: self.0.clone(), bytes: 0 }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.bytes.load(Relaxed)
+    }
+
+    /// A share of `bytes`, unless that would take the pool over `most`.
+    pub fn reserve(&self, bytes: u64, most: u64) -> Option<Share> {
+        let mut share = self.share();
+        share.set(bytes);
+        (share.total() <= most).then_some(share)
     }
 }
 

@@ -1,0 +1,61 @@
+//! A Bloom filter that sets all the bits of one key in one cache line. Its bytes are part of the stored format.
+
+/// The bits that a key sets: one in each word of its line.
+const WORDS: usize = 8;
+const LINE_BYTES: usize = WORDS * 8;
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Line([u64; WORDS]);
+
+pub struct Filter(Box<[Line]>);
+
+impl Filter {
+    pub fn new(bits: usize) -> Self {
+        Self(vec![Line::default(); bits.div_ceil(8 * LINE_BYTES).max(1)].into())
+    }
+
+    /// The digest's low 48 bits choose the bits and the next 32 the line. Its high bits choose the chunk and bucket.
+    #[inline]
+    fn locate(&self, digest: u128) -> (usize, [u64; WORDS]) {
+        let line = (u64::from((digest >> 48) as u32) * self.0.len() as u64) >> 32;
+        (line as usize, std::array::from_fn(|word| 1 << (digest as u64 >> (6 * word) & 63)))
+    }
+
+    #[inline]
+    pub fn insert(&mut self, digest: u128) {
+        let (line, bits) = self.locate(digest);
+        self.0[line].0.iter_mut().zip(bits).for_each(|(word, bit)| *word |= bit);
+    }
+
+    /// It has no branch, so the processor can wait for the lines of several keys at once.
+    #[inline]
+    pub fn may_contain(&self, digest: u128) -> bool {
+        let (line, bits) = self.locate(digest);
+        self.0[line].0.iter().zip(bits).fold(0, |missing, (word, bit)| missing | (bit & !word)) == 0
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.0.iter().flat_map(|line| line.0).flat_map(u64::to_le_bytes).collect()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let line = |bytes: &[u8; LINE_BYTES]| Line(std::array::from_fn(|n| u64::from_le_bytes(bytes.as_chunks().0[n])));
+        Self(bytes.as_chunks().0.iter().map(line).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_misses_no_key_and_rarely_claims_another() {
+        let mut random = fastrand::Rng::with_seed(0);
+        let (mut filter, keys) = (Filter::new(14 * 10_000), Vec::from_iter((0..10_000).map(|_| random.u128(..))));
+        keys.iter().for_each(|key| filter.insert(*key));
+        let filter = Filter::from_bytes(&filter.to_bytes());
+        assert!(keys.iter().all(|key| filter.may_contain(*key)));
+        assert!((0..100_000).filter(|_| filter.may_contain(random.u128(..))).count() < 300);
+    }
+}
