@@ -46,6 +46,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} will soon refuse connections; raise its nofile limit"
 
+      - alert: LeveretMessagesUnreadable
+        expr: leveret_messages_unreadable > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read some messages from its disk; they are kept, and tried again"
+
       - alert: LeveretQueueStalled
         expr: leveret_queue_oldest_message_age_seconds > 600 and rabbitmq_queue_consumers > 0
         for: 5m

@@ -35,6 +35,12 @@ def memory_mb(pid: int, field: str) -> float:
     return int(status[field].split()[0]) * 1024 / MB
 
 
+def written_mb(pid: int) -> float:
+    """All that the process has written to files so far."""
+    counts = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+    return int(counts["wchar"]) / MB
+
+
 def cpu_seconds(pid: int) -> float:
     after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     user, system = after_name[11:13]

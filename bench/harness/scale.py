@@ -9,7 +9,7 @@ from functools import partial
 
 from .brokers import Node
 from .perf import perf, started
-from .process import Failure, cpu_seconds, milliseconds
+from .process import Failure, cpu_seconds, milliseconds, written_mb
 from .rows import BACKLOG, SETTLE_SECONDS
 from .web import get, watched
 
@@ -31,22 +31,61 @@ class Figure:
 Check = Callable[[Node], Iterator[Figure]]
 
 
+def settled(node: Node) -> tuple[float, float]:
+    """Resident megabytes once the broker is quiet, and the median of five restarts after SIGKILL."""
+    time.sleep(SETTLE_SECONDS)
+    return node.resident_mb(), statistics.median(node.restart_ms() for _ in range(5))
+
+
 def deep_backlog(node: Node) -> Iterator[Figure]:
-    resident, restart = [], []
-    for millions in (2, 20):
-        backlog = f"{BACKLOG} --count {millions * 1_000_000}"
+    measured = []
+    for millions in (2, 100):
+        backlog = f"{BACKLOG} --size 16 --count {millions * 1_000_000}"
         node.reset()
         perf(node, f"{backlog} --phase fill")
-        time.sleep(SETTLE_SECONDS)
-        resident.append(node.resident_mb())
-        restart.append(node.restart_ms())
-        yield Figure(f"resident with {millions}M messages", resident[-1], "MB")
-        yield Figure(f"restart with {millions}M", restart[-1], "ms")
+        measured.append(settled(node))
+        yield Figure(f"resident with {millions}M messages of 16 B", measured[-1][0], "MB")
+        yield Figure(f"restart with {millions}M", measured[-1][1], "ms")
         yield Figure(
             f"drain of {millions}M, in order", perf(node, f"{backlog} --phase drain")[0]["per_second"], "msg/s"
         )
-    yield Figure("resident, 20M against 2M", resident[1] / resident[0], "×", 1.5)
-    yield Figure("restart, 20M against 2M", restart[1] / restart[0], "×", 1.5)
+    for what, few, many in zip(("resident", "restart"), *measured, strict=True):
+        yield Figure(f"{what}, 100M against 2M", many / few, "×", 1.5)
+
+
+def deduplication(node: Node) -> Iterator[Figure]:
+    def rates(flags: str) -> list[float]:
+        return [run["per_second"] for run in perf(node, f"--workload durable {flags} --runs 5 --duration 3s")]
+
+    keys = {"message-deduplication": True, "deduplication-key": "message-id", "cache-ttl": 86_400_000}
+    node.ctl("set_policy", "keys", "^perf-keyed", json.dumps(keys), "--apply-to", "queues")
+    keyed = "--name keyed --ids --persistent"
+    yield Figure("taking 50M keys", perf(node, f"{keyed} --phase fill --count 50000000")[0]["per_second"], "msg/s")
+    node.ctl("purge_queue", "perf-keyed.0")
+    resident, restart = settled(node)
+    yield Figure("resident with 50M keys", resident, "MB", 150)
+    yield Figure("restart", restart, "ms", 1000)
+    # Before and after, so that a drift in the machine's speed falls on both alike.
+    before, checked, after = rates(""), rates(keyed), rates("")
+    cost = 1 - statistics.median(checked) / statistics.median(before + after)
+    yield Figure("durable lost to checking against them", cost * 100, "%", 30)
+
+
+def trickle(node: Node) -> Iterator[Figure]:
+    queues, size, each = 5000, 200, 40
+    for how, routing, copies in (("one by one", "", 1), ("by fan-out", "--exchange fanout", queues)):
+        node.reset()
+        fill = f"--name trickle --phase fill --persistent --size {size} --queues {queues} {routing}"
+        for depth in (1, 2000):
+            perf(node, f"{fill} --count {depth * queues // copies}")
+            time.sleep(SETTLE_SECONDS)
+            before = written_mb(node.pid)
+            perf(node, f"{fill} --count {each * queues // copies} --rate {2 * queues // copies}")
+            time.sleep(SETTLE_SECONDS)
+            times = (written_mb(node.pid) - before) / (each * queues * size / 1e6)
+            yield Figure(
+                f"written for 2 messages a second to each of 5,000 queues {depth:,} deep, {how}", times, "×", 10
+            )
 
 
 def watermark_flood(node: Node) -> Iterator[Figure]:
@@ -205,6 +244,8 @@ def http_overhead(node: Node) -> Iterator[Figure]:
 
 SCALE: dict[str, Check] = {
     "deep-backlog": deep_backlog,
+    "deduplication": deduplication,
+    "trickle": trickle,
     "watermark-flood": watermark_flood,
     "definitions": definitions,
     "delayed": partial(deadlines, "delayed"),

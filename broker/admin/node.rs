@@ -93,11 +93,11 @@ impl Admin {
         self.node.resources.alarms().collect()
     }
 
-    /// Memory and disk, against their limits.
     pub fn memory_share(&self, of: Use) -> u64 {
         self.node.memory().share(of)
     }
 
+    /// Memory and disk, against their limits.
     pub fn readings(&self) -> Readings {
         self.node.resources.readings()
     }

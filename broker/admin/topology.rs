@@ -71,6 +71,14 @@ impl Admin {
         self.committed(position).await.map(|()| purged)
     }
 
+    /// Returns how many were dropped.
+    pub async fn drop_unreadable(&self, vhost: &str, name: &str) -> Result<u64> {
+        let entered = self.enter(vhost)?;
+        let (dropped, position) = entered.vhost.drop_unreadable(name, entered.actor())?;
+        self.log(format_args!("{} gave up {dropped} unreadable message(s)", Resource::queue(name, vhost)));
+        self.committed(position).await.map(|()| dropped)
+    }
+
     /// Returns whether the exchange is new. One that exists must be equivalent.
     pub async fn declare_exchange(&self, vhost: &str, spec: ExchangeSpec) -> Result<bool> {
         let change = format!("{} was declared", Resource::exchange(&spec.name, vhost));

@@ -27,7 +27,7 @@ use crate::policy::{Applied, Policies, Policy};
 use crate::queue::settings::{QueueSettings, Setting};
 pub use crate::queue::spec::UNDELIVERABLE;
 use crate::queue::spec::{QueueSpec, QueueType};
-use crate::queue::{Counters, Queue, Services};
+use crate::queue::{Counters, Queue, Services, State};
 use crate::routing::Router;
 use crate::store::{Position, QueueId};
 
@@ -158,10 +158,24 @@ impl VHost {
 
     /// Returns how many messages were dropped, and the position to wait for before saying so.
     pub fn purge(&self, name: &str, actor: Actor) -> Result<(u64, Option<Position>), BrokerError> {
+        self.drop_messages(name, actor, State::purge)
+    }
+
+    /// As [`VHost::purge`], for the messages that are set aside as unreadable.
+    pub fn drop_unreadable(&self, name: &str, actor: Actor) -> Result<(u64, Option<Position>), BrokerError> {
+        self.drop_messages(name, actor, State::drop_unreadable)
+    }
+
+    fn drop_messages(
+        &self,
+        name: &str,
+        actor: Actor,
+        drop: fn(&mut State) -> u64,
+    ) -> Result<(u64, Option<Position>), BrokerError> {
         let queue = self.readable_queue(name, actor)?;
-        let purged = queue.update(|step| step.purge());
+        let dropped = queue.update(|step| drop(step));
         // Settlements made just before are part of what "empty" means.
-        Ok((purged, queue.is_stored().then(|| self.services().store.journal.end())))
+        Ok((dropped, queue.is_stored().then(|| self.services().store.journal.end())))
     }
 
     /// Every queue, and the holder of every delayed exchange.

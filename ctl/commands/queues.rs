@@ -40,6 +40,13 @@ pub enum Command {
         queue: String,
     },
 
+    /// Give up a queue's messages that cannot be read from disk
+    #[command(after_help = examples!["ctl drop_unreadable orders"])]
+    DropUnreadable {
+        /// The queue that has set them aside
+        queue: String,
+    },
+
     /// Delete a queue and its messages
     #[command(after_help = examples!["ctl delete_queue orders --if-empty"])]
     DeleteQueue {
@@ -62,6 +69,7 @@ impl Row for Queue {
         ("messages_ready", |q| q.messages_ready.into()),
         ("messages_unacknowledged", |q| q.messages_unacknowledged.into()),
         ("messages_delayed", |q| q.messages_delayed.into()),
+        ("messages_unreadable", |q| q.messages_unreadable.into()),
         ("messages_persistent", |q| q.messages_persistent.into()),
         ("message_bytes", |q| Cell::Bytes(q.message_bytes)),
         ("message_bytes_ready", |q| Cell::Bytes(q.message_bytes_ready)),
@@ -144,6 +152,11 @@ impl Command {
                 ctx.out.banner(format!("Purging queue '{queue}' in vhost '{vhost}'"))?;
                 let count = topology.purge_queue(ctx.resource(queue)).await?.into_inner().count;
                 ctx.out.outcome(format!("Purged {}", counted(count, "message")), &json!({"messages": count}))
+            }
+            Self::DropUnreadable { queue } => {
+                ctx.out.banner(format!("Dropping the unreadable messages of queue '{queue}' in vhost '{vhost}'"))?;
+                let count = topology.drop_unreadable(ctx.resource(queue)).await?.into_inner().count;
+                ctx.out.outcome(format!("Dropped {}", counted(count, "message")), &json!({"messages": count}))
             }
             Self::DeleteQueue { queue, if_empty, if_unused } => {
                 ctx.out.banner(format!("Deleting queue '{queue}' on vhost '{vhost}'"))?;

@@ -166,6 +166,7 @@ impl Report {
                 "Messages: {} ready, {} unacknowledged, {} delayed",
                 totals.messages_ready, totals.messages_unacknowledged, totals.messages_delayed
             ),
+            format!("Messages that cannot be read from disk: {}", totals.messages_unreadable),
         ]
     }
 
@@ -230,6 +231,7 @@ impl Report {
                 "messages_ready": totals.messages_ready,
                 "messages_unacknowledged": totals.messages_unacknowledged,
                 "messages_delayed": totals.messages_delayed,
+                "messages_unreadable": totals.messages_unreadable,
             },
         })
     }

@@ -74,6 +74,9 @@ pub struct Shape {
     /// Give each message a content type and a few headers
     #[arg(long)]
     pub headers: bool,
+    /// Give each message a message id that no other has had
+    #[arg(long)]
+    pub ids: bool,
     /// Publish persistent messages to durable queues
     #[arg(long)]
     pub persistent: bool,

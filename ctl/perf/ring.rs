@@ -6,6 +6,7 @@ use std::io::IoSlice;
 use leveret::wire::{Method, Properties, TableRef, Value, frame};
 
 use super::connection::CHANNEL;
+use super::latency::now_ns;
 use super::ledger::{STAMP_LEN, TIMED_STAMP_LEN, first_stamp};
 use super::options::Due;
 use super::topology::Topology;
@@ -16,6 +17,7 @@ const INLINE_BODY_MAX: usize = 4096;
 const STAMP: [u8; STAMP_LEN] = *b"<stamp!>";
 const DELAY: [u8; 8] = *b"<delay!>";
 const EXPIRATION: [u8; 12] = *b"<expiration>";
+const SERIAL: [u8; 19] = *b"<serial of message>";
 
 /// When a message should arrive: `after_ms` from being sent, which is `at_ns` on the wall clock.
 pub struct Arrival {
@@ -29,6 +31,7 @@ struct Slot {
     end: usize,
     stamp: usize,
     deadline: usize,
+    serial: usize,
     /// An index into the ring's stamps.
     stream: usize,
 }
@@ -41,6 +44,8 @@ pub struct Ring {
     cursor: usize,
     /// The next stamp of each stream that this publisher feeds.
     stamps: Vec<u64>,
+    /// What the next message id ends with. It starts from the time, so that no earlier run has used it.
+    serial: Option<u64>,
     timed: bool,
     due: Option<Due>,
 }
@@ -63,7 +68,7 @@ impl Ring {
         for index in 0..batch.next_multiple_of(keys.len() * shape.priorities) {
             let (key, priority) = (keys[index % keys.len()], index / keys.len() % shape.priorities);
             let start = frames.len();
-            write_envelope(topology, key, priority, &mut frames);
+            write_envelope(topology, publisher, key, priority, &mut frames);
             frames.extend_from_slice(&head);
             let find = |placeholder: &[u8]| {
                 let found = frames[start..].windows(placeholder.len()).position(|bytes| bytes == placeholder);
@@ -74,9 +79,19 @@ impl Ring {
                 stamps.push(first_stamp(stream));
                 stamps.len() - 1
             });
-            slots.push(Slot { start, end: frames.len(), stamp: find(&STAMP), deadline, stream });
+            let serial = if shape.ids { find(&SERIAL) } else { 0 };
+            slots.push(Slot { start, end: frames.len(), stamp: find(&STAMP), deadline, serial, stream });
         }
-        Self { frames, tail, slots, cursor: 0, stamps, timed: shape.is_timed(), due: shape.due }
+        Self {
+            frames,
+            tail,
+            slots,
+            cursor: 0,
+            stamps,
+            serial: shape.ids.then(now_ns),
+            timed: shape.is_timed(),
+            due: shape.due,
+        }
     }
 
     /// The bytes of the next `count` messages, at most a batch. `arrival` is asked about each, if they are timed.
@@ -90,6 +105,10 @@ impl Ring {
             let stamp = &mut self.stamps[slot.stream];
             self.frames[slot.stamp..][..STAMP_LEN].copy_from_slice(&stamp.to_be_bytes());
             *stamp += 1;
+            if let Some(serial) = &mut self.serial {
+                write_decimal(*serial, &mut self.frames[slot.serial..][..SERIAL.len()]);
+                *serial += 1;
+            }
             if self.timed {
                 let Arrival { after_ms, at_ns } = arrival();
                 self.frames[slot.stamp..][STAMP_LEN..TIMED_STAMP_LEN].copy_from_slice(&at_ns.to_be_bytes());
@@ -112,7 +131,7 @@ impl Ring {
 }
 
 /// Writes the publish method and the content header.
-fn write_envelope(topology: &Topology, key: usize, priority: usize, out: &mut Vec<u8>) {
+fn write_envelope(topology: &Topology, publisher: usize, key: usize, priority: usize, out: &mut Vec<u8>) {
     let shape = &topology.shape;
     let (routing_key, mut headers) = topology.address(key);
     if shape.headers {
@@ -124,7 +143,9 @@ fn write_envelope(topology: &Topology, key: usize, priority: usize, out: &mut Ve
         headers.insert("x-delay", Value::I64(i64::from_be_bytes(DELAY)));
     }
     let (headers, mut properties) = (headers.to_bytes(), Vec::new());
+    let id = [format!("{publisher}-").as_bytes(), &SERIAL].concat();
     Properties {
+        message_id: shape.ids.then_some(&id),
         content_type: shape.headers.then_some(b"application/octet-stream"),
         headers: (!headers.is_empty()).then_some(TableRef::trusted(&headers)),
         delivery_mode: shape.persistent.then_some(2),

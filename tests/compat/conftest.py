@@ -1,9 +1,12 @@
 import os
+import tempfile
 import uuid
 
 import pytest
 from amqp_helpers import Client, Wire
 from node import IS_RABBITMQ, Node
+from small_disk import Disk, run
+from strain import build_shim
 
 
 def pytest_configure(config):
@@ -36,6 +39,35 @@ def own_node():
     yield start
     for one in started:
         one.close()
+
+
+@pytest.fixture
+def on_disk(tmp_path, monkeypatch):
+    """`on_disk(size, *conf_lines)` starts a broker on a disk of its own."""
+    if os.geteuid() != 0:
+        pytest.skip("mounting needs root")
+    made = []
+
+    def start(size, *conf):
+        disk = Disk(tmp_path, size)
+        made.append(disk.unmount)
+        monkeypatch.setenv("TMPDIR", str(disk.mount_point))
+        monkeypatch.setattr(tempfile, "tempdir", str(disk.mount_point))
+        node = Node(*conf)
+        made.append(node.close)
+        run("sync", "-f", disk.mount_point)
+        return disk, node
+
+    yield start
+    for undo in reversed(made):
+        undo()
+
+
+@pytest.fixture
+def shim(tmp_path, monkeypatch):
+    for key, value in build_shim(tmp_path).items():
+        monkeypatch.setenv(key, value)
+    return tmp_path
 
 
 @pytest.fixture

@@ -388,3 +388,11 @@ def test_recipe_republishing_a_dead_letter_continues_its_count(mq):
         message = mq.next(dead, auto_ack=True)
         assert deaths(message) == [(queue, "rejected", count)]
         mq.publish(queue, message.body, headers=message.headers)
+
+
+def test_a_dead_letter_follows_its_bcc_keys(mq):
+    dlx = mq.exchange("direct", "dlx")
+    queue, dead = mq.queue(dead_letter_exchange=dlx), mq.bound(dlx, "audit", "dead")
+    mq.publish(queue, "a", headers={"BCC": ["audit"]})
+    mq.channel.basic_reject(mq.next(queue).tag, requeue=False)
+    assert "BCC" not in mq.next(dead).headers

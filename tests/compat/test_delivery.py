@@ -54,6 +54,20 @@ def test_global_prefetch_is_shared_by_the_channel_and_can_be_raised(mq):
     assert bodies(second.exactly(2)) == ["e", "f"]
 
 
+def test_a_cancelled_consumers_deliveries_still_hold_global_prefetch(mq):
+    queue = mq.queue()
+    mq.publish(queue, *"abcd")
+    channel = mq.connection.channel()
+    channel.basic_qos(prefetch_count=2, global_qos=True)
+    first = mq.consume(queue, channel=channel)
+    first.take(2)
+    channel.basic_cancel(first.tag)
+    second = mq.consume(queue, channel=channel)
+    second.exactly(0)
+    channel.basic_ack(1)
+    assert bodies(second.exactly(1)) == ["c"]
+
+
 def test_prefetch_does_not_limit_get_or_no_ack_consumers(mq):
     queue = mq.queue()
     mq.publish(queue, *"abcde")
@@ -229,6 +243,40 @@ def test_single_active_consumer_fails_over_with_its_messages(mq, kind):
     active.channel.close()
     mq.publish(queue, "d")
     assert sorted(flags(waiting.exactly(2))) == ["B", "d"]
+
+
+def test_a_quorum_queue_lets_urgent_messages_overtake(mq):
+    """Since 4.0 a priority above 4 is high, with no argument."""
+    queue = mq.queue(queue_type="quorum")
+    mq.publish(queue, *"abcdef")
+    mq.publish(queue, "urgent", priority=9)
+    assert mq.bodies(queue, 7).index("urgent") < 2
+
+
+def test_a_preferred_consumer_takes_over_a_quorum_queue(mq):
+    """It becomes the single active one once the other holds nothing."""
+    queue = mq.queue(queue_type="quorum", single_active_consumer=True, delivery_limit=-1)
+    standby = mq.consume(queue, prefetch=1)
+    mq.publish(queue, "a", "b")
+    (held,) = standby.take(1)
+    preferred = mq.consume(queue, arguments={"x-priority": 100})
+    mq.sleep(0.2)
+    standby.channel.basic_nack(held.tag)
+    mq.sleep(0.5)
+    assert (sorted(bodies(preferred.inbox)), bodies(standby.inbox)) == (["a", "b"], [])
+
+
+@pytest.mark.parametrize("limit", [{}, {"delivery_limit": -1}], ids=str)
+def test_a_poison_message_does_not_block_a_quorum_queue(mq, limit):
+    queue = mq.queue(queue_type="quorum", **limit)
+    mq.publish(queue, "poison", "good")
+    consumer = mq.consume(queue, prefetch=1)
+    for _ in range(30):
+        (message,) = consumer.take(1)
+        if message.body == "good":
+            return
+        consumer.channel.basic_nack(message.tag)
+    pytest.fail("the second message never came")
 
 
 def test_every_pipelined_publish_is_confirmed_once_counting_from_select(mq, wire, name):

@@ -3,63 +3,15 @@
 import json
 import os
 import subprocess
-import tempfile
 import time
 
 import pika
 import pytest
-from node import Node, wait_for
+from node import wait_for
 
-pytestmark = [pytest.mark.beyond, pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")]
+pytestmark = pytest.mark.beyond
 
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
-
-
-def run(*command):
-    subprocess.run([str(word) for word in command], check=True, capture_output=True)
-
-
-class Disk:
-    def __init__(self, folder, size):
-        self.image, self.mount_point = folder / "disk.img", folder / "mnt"
-        self.mount_point.mkdir()
-        run("truncate", "-s", size, self.image)
-        run("mkfs.ext4", "-q", "-m0", "-E", "lazy_itable_init=0,lazy_journal_init=0", self.image)
-        self._mount()
-
-    def _mount(self):
-        run("mount", "-o", "loop,commit=600", self.image, self.mount_point)
-
-    def unmount(self):
-        wait_for(lambda: subprocess.run(["umount", self.mount_point], capture_output=True).returncode == 0, 20)
-
-    def cut_power(self, node):
-        """Keeps only what had reached the device: the image lacks whatever sat in the page cache."""
-        node.kill()
-        run("cp", "--sparse=always", self.image, f"{self.image}.cut")
-        self.unmount()
-        os.replace(f"{self.image}.cut", self.image)
-        self._mount()
-        node.resume()
-
-
-@pytest.fixture
-def on_disk(tmp_path, monkeypatch):
-    made = []
-
-    def start(size, *conf):
-        disk = Disk(tmp_path, size)
-        made.append(disk.unmount)
-        monkeypatch.setenv("TMPDIR", str(disk.mount_point))
-        monkeypatch.setattr(tempfile, "tempdir", str(disk.mount_point))
-        node = Node(*conf)
-        made.append(node.close)
-        run("sync", "-f", disk.mount_point)
-        return disk, node
-
-    yield start
-    for undo in reversed(made):
-        undo()
 
 
 def confirming(node):

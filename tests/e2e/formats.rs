@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::Range;
 
 use lapin::types::AMQPValue;
 
@@ -72,6 +73,38 @@ async fn format_2_opens_whole() {
     let twice_requeued = client.take("counted").await;
     let headers = twice_requeued.properties.headers().as_ref().unwrap().inner();
     assert_eq!(headers.get("x-delivery-count"), Some(&AMQPValue::LongLongInt(2)));
+    assert!(!broker.log().contains("damaged"));
+}
+
+/// Written with tiny blocks and files, so that it has index pages, keys on disk, shared bodies, several pieces of a block
+/// and partial checkpoints. The second half of each queue is only in the journal, and the last run ended in a kill.
+#[tokio::test]
+async fn format_3_opens_whole() {
+    let mut broker = open("format-3");
+    broker.ctl("add_user guest guest");
+    broker.ctl("set_permissions guest .* .* .*");
+    for _ in 0..2 {
+        let queues = broker.ctl("-s list_queues name messages_ready messages_delayed");
+        for row in ["plain\t200\t0", "ranked\t2\t0", "keyed\t40\t0", "waiting\t0\t2", "counted\t2\t0"] {
+            assert!(queues.lines().any(|line| line == row), "{row} is not in {queues}");
+        }
+        assert_eq!(broker.ctl_json("list_delayed later").as_array().unwrap().len(), 2);
+        broker.crash_and_resume();
+    }
+
+    for key in ["2000", "2119", "none"] {
+        broker.ctl(&format!("publish '' keyed {key} --message-id {key}"));
+    }
+    assert_eq!(broker.depth("keyed"), 41);
+    let client = broker.client().await;
+    let body = |id: u32, size: usize| format!("{id:04}").repeat(size / 4);
+    let large = [body(1000, 33_000), body(1100, 33_000)];
+    let half = |ids: Range<u32>, last: &String| ids.map(move |id| body(id, 100)).chain([last.clone()]);
+    assert!(client.drain("plain").await == Vec::from_iter(half(1..101, &large[0]).chain(half(101..199, &large[1]))));
+    assert!(client.drain("ranked").await == large);
+    let requeued = client.take("counted").await;
+    let headers = requeued.properties.headers().as_ref().unwrap().inner();
+    assert_eq!((requeued.redelivered, headers.get("x-delivery-count")), (true, Some(&AMQPValue::LongLongInt(1))));
     assert!(!broker.log().contains("damaged"));
 }
 

@@ -279,6 +279,10 @@ impl Clients {
                 let copy = self.model.copy(name, id_of(&scanned.message));
                 copy.events.push((UNCOMMITTED, Event::Entered { queue: name, deadline: NEVER }));
                 copy.delivered_from = None;
+                if name == "work" && copy.durable_from == TRANSIENT {
+                    // A quorum queue makes every message persistent.
+                    copy.durable_from = UNCOMMITTED;
+                }
             }
             let (unplaced, receipt) = staged.commit(rig.engine.services(), &source, Sender::Operator);
             assert_eq!(unplaced, []);

@@ -37,6 +37,8 @@ fn a_full_disk_that_copies_on_write_can_still_be_emptied() {
 #[test]
 fn crashes_on_a_full_disk_take_no_more_of_it() {
     let (mut rig, _) = filled();
+    // A crash may bring back files whose deletion was not synced.
+    rig.crash();
     let used = rig.disk.used();
     rig.disk.faults(|faults| faults.capacity = Some(used));
     for round in 0..20 {
@@ -44,7 +46,8 @@ fn crashes_on_a_full_disk_take_no_more_of_it() {
         rig.declare(&format!("after-{round}"), json!({}));
         rig.crash();
     }
-    assert_eq!((rig.disk.used(), rig.ready("plain").len(), rig.ready("after-19").len()), (used, 100, 0));
+    assert!(rig.disk.used() <= used, "{:?}", rig.disk.files());
+    assert_eq!((rig.ready("plain").len(), rig.ready("after-19").len()), (100, 0));
 }
 
 #[test]

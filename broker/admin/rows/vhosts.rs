@@ -32,6 +32,8 @@ pub struct Totals {
     pub unacknowledged: u64,
     /// Waiting for a retry, or held by an exchange.
     pub delayed: u64,
+    /// Set aside, because the disk cannot give them back.
+    pub unreadable: u64,
     /// Of the queues that exist now.
     pub counters: Counters,
 }
@@ -45,6 +47,7 @@ impl Totals {
             totals.exchanges += vhost.topology().router.exchanges().len() as u64;
             for queue in vhost.all_queues() {
                 let stats = queue.stats();
+                totals.unreadable += stats.unreadable;
                 if queue.holds_delayed {
                     totals.delayed += stats.ready;
                 } else {

@@ -228,6 +228,7 @@ fn status(admin: &Admin) -> NodeStatus {
             messages_ready: totals.ready,
             messages_unacknowledged: totals.unacknowledged,
             messages_delayed: totals.delayed,
+            messages_unreadable: totals.unreadable,
         }),
     }
 }

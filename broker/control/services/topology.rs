@@ -54,6 +54,11 @@ impl topology_server::Topology for Service {
         Ok(Response::new(Count { count: admin.purge_queue(&vhost, &name).await? }))
     }
 
+    async fn drop_unreadable(&self, request: Request<Resource>) -> Reply<Count> {
+        let (admin, Resource { vhost, name }) = open(request);
+        Ok(Response::new(Count { count: admin.drop_unreadable(&vhost, &name).await? }))
+    }
+
     async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Reply<Self::ListQueuesStream> {
         let (admin, request) = open(request);
         listing(admin, |rows| Queues { rows }, move |admin| queue_rows(admin, &request)).await
@@ -222,6 +227,7 @@ fn queue_row(row: &QueueRow) -> Queue {
         messages_ready: stats.ready,
         messages_unacknowledged: stats.unacknowledged,
         messages_delayed: stats.delayed,
+        messages_unreadable: stats.unreadable,
         messages_persistent: stats.persistent,
         message_bytes: stats.bytes,
         memory_bytes: stats.memory_bytes,

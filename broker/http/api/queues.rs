@@ -40,6 +40,7 @@ const FIELDS: &[Field] = &[
     ("messages_unacknowledged", |queue| queue.row.stats.unacknowledged.into()),
     ("messages_unacknowledged_details", |queue| rate(queue.trend().growth(|point| point.unacknowledged))),
     ("messages_delayed", |queue| queue.row.stats.delayed.into()),
+    ("messages_unreadable", |queue| queue.row.stats.unreadable.into()),
     ("messages_persistent", |queue| queue.row.stats.persistent.into()),
     ("messages_ram", |queue| queue.row.messages_in_memory().into()),
     ("message_bytes", |queue| queue.row.stats.bytes.into()),

@@ -15,6 +15,7 @@ pub fn depths(totals: &Totals, trend: &Trend) -> Value {
         "messages_unacknowledged": totals.unacknowledged,
         "messages_unacknowledged_details": rate(trend.growth(|point| point.unacknowledged)),
         "messages_delayed": totals.delayed,
+        "messages_unreadable": totals.unreadable,
     })
 }
 

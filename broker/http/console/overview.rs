@@ -22,6 +22,8 @@ pub fn page(call: &Call) -> Result<Page> {
         ("Consumers", totals.consumers),
         ("Connections", totals.connections),
     ];
+    let unreadable = Some(("Unreadable on disk", totals.unreadable)).filter(|_| totals.unreadable > 0);
+    let figures = Vec::from_iter(figures.into_iter().chain(unreadable).map(|(label, figure)| (label, grouped(figure))));
     let status = call.has(Tag::Monitoring).then(|| call.admin.status());
     let ports = call.admin.setup().listeners.iter().filter(|listener| matches!(listener.place, Place::Tcp(_)));
     let about = html! {
@@ -31,7 +33,7 @@ pub fn page(call: &Call) -> Result<Page> {
     };
     let body = html! {
         div #overview .stack data-live {
-            (tiles(&figures.map(|(label, figure)| (label, grouped(figure)))))
+            (tiles(&figures))
             (charts(&call.site.history.of_vhosts(&vhosts), totals.ready, totals.unacknowledged))
             @if let Some(status) = &status {
                 div.columns { (memory(status)) (disk(status)) }

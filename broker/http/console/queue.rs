@@ -79,7 +79,7 @@ fn actions(vhost: &str, name: &str, stats: &Stats) -> Markup {
 
 fn summary(call: &Call, queue: &QueueRow) -> Result<Markup> {
     let stats = &queue.stats;
-    let figures = [
+    let mut figures = vec![
         ("Ready", grouped(stats.ready)),
         ("Unacked", grouped(stats.unacknowledged)),
         ("Waiting for a retry", grouped(stats.delayed)),
@@ -87,6 +87,7 @@ fn summary(call: &Call, queue: &QueueRow) -> Result<Markup> {
         ("Size", bytes(stats.bytes)),
         ("In memory", bytes(stats.memory_bytes)),
     ];
+    figures.extend((stats.unreadable > 0).then(|| ("Unreadable on disk", grouped(stats.unreadable))));
     let bindings = call.admin.bindings_to(queue.vhost(), &Destination::Queue(queue.name().into()))?;
     Ok(html! {
         div #summary .stack data-live {

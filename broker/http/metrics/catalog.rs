@@ -61,6 +61,9 @@ pub const NODE: &[Family<Node>] = &[
         ("rabbitmq_global_messages_redelivered", Counter, "Deliveries after the first", |n| n.counters.redelivered),
         ("rabbitmq_global_messages_acknowledged", Counter, "Messages acknowledged", |n| n.counters.acknowledged),
         ("leveret_deduplication_keys_forgotten", Counter, "Keys dropped early to stay in bounds", |n| n.counters.keys_forgotten),
+        ("leveret_deduplication_keys_unchecked", Counter, "Messages let in because keys could not be read", |n| n.counters.keys_unchecked),
+        ("leveret_undeliverable_dropped", Counter, "Dead letters dropped because leveret.undeliverable was full", |n| n.counters.undeliverable_dropped),
+        ("leveret_messages_unreadable", Gauge, "Messages that cannot be read from disk", |n| n.status.totals.unreadable),
         ("leveret_memory_paging_point_bytes", Gauge, "Memory use past which queues page out", |n| n.status.readings.paging_point()),
         ("leveret_message_memory_bytes", Gauge, "Memory that holds messages", |n| n.status.message_bytes),
         ("leveret_journal_bytes", Gauge, "Disk that the journal takes", |n| n.status.journal_bytes),
@@ -98,6 +101,7 @@ pub const QUEUE: &[Family<QueueRow>] = &[
     (&["queue_metrics"], &[
         ("rabbitmq_queue_messages_bytes", Gauge, "Size of all the messages' bodies", |q| q.stats.bytes),
         ("leveret_queue_messages_delayed", Gauge, "Messages that wait for a retry", |q| q.stats.delayed),
+        ("leveret_queue_messages_unreadable", Gauge, "Messages that cannot be read from disk", |q| q.stats.unreadable),
         ("leveret_queue_retries", Counter, "Messages set aside for a retry", |q| q.stats.counters.retried),
         ("leveret_queue_duplicates", Counter, "Messages dropped as repeats", |q| q.stats.counters.duplicates),
     ]),

@@ -73,7 +73,9 @@ impl Block {
             Outcome::Leaving(_) if from == Stage::Taken => (Stage::Taken, NEVER),
             Outcome::Leaving(_) => (Stage::Waiting, AT_ONCE),
         };
-        self.status.shift(run, from, to, state.body_bytes);
+        if from != to {
+            self.status.shift(run, from, to, state.body_bytes);
+        }
         self.deliveries.remove(run, state.body_bytes);
         self.deliveries.insert(state, self.word(run.word).of(durability));
         self.deadlines.due = self.deadlines.due.min(due);
