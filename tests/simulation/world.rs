@@ -243,9 +243,17 @@ impl World {
     /// Consumers alone must be able to end every alarm, however small the disk. Then the space must come back.
     fn wind_up(mut self) {
         for round in 0.. {
-            let left: u64 = self.rig.engine.all_backlogs().iter().map(|queue| queue.stats().bytes).sum();
-            assert!(round < 100, "{left} bytes cannot be drained: {:?}", self.rig.disk.files());
-            if left == 0 {
+            let queues = self.rig.engine.all_backlogs();
+            let left = Vec::from_iter(
+                queues.iter().map(|queue| (queue.name(), queue.stats())).filter(|(_, stats)| stats.bytes > 0),
+            );
+            assert!(
+                round < 100,
+                "{left:?} cannot be drained with {} free: {:?}",
+                self.rig.disk.free(),
+                self.rig.disk.files()
+            );
+            if left.is_empty() {
                 break;
             }
             while !self.clients.consumers.is_empty() {
