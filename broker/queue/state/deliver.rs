@@ -90,7 +90,7 @@ impl State {
 
     /// In a quorum queue that has ready messages of both priorities, the first blocks of the high and the normal ones.
     #[inline]
-    fn rivals(&self) -> Option<(BlockId, BlockId)> {
+    pub(super) fn rivals(&self) -> Option<(BlockId, BlockId)> {
         let high = self.backlog().first_ready().filter(|first| self.settings.quorum && priority_of(*first) > 0)?;
         Some((high, self.backlog().with_ready(block_id(0, 0)).next()?))
     }

@@ -68,12 +68,18 @@ impl State {
         }
     }
 
+    /// The blocks that deliveries will soon come from. A quorum queue delivers from two places.
+    fn upcoming(&self) -> impl Iterator<Item = BlockId> {
+        let heads = [0].into_iter().chain(self.rivals().map(|(_, normal)| normal));
+        heads.flat_map(|head| self.backlog().with_ready(head).take(READ_AHEAD))
+    }
+
     #[inline]
     pub(super) fn read_ahead(&mut self) {
         if self.memory.may_read_ahead {
             let unread =
                 |id| self.backlog().get(id).map_or(Some(0), |block| block.first_to_read()).map(|index| (id, index));
-            let next: Vec<_> = self.backlog().with_ready(0).take(READ_AHEAD).filter_map(unread).collect();
+            let next: Vec<_> = self.upcoming().filter_map(unread).collect();
             next.into_iter().for_each(|(id, index)| self.want(id, index));
         }
     }
@@ -169,7 +175,7 @@ impl State {
         }
         let mut needed: HashSet<_> =
             self.consumers.assigned_blocks().chain(self.open.iter().map(|open| open.id)).collect();
-        needed.extend(self.backlog().with_ready(0).take(READ_AHEAD));
+        needed.extend(self.upcoming());
         let others = resident.into_iter().filter(|id| !needed.contains(id));
         let mut candidates: Vec<_> = others.filter_map(|id| Some((id, self.backlog().get(id)?))).collect();
         candidates.sort_by_key(|(_, block)| block.counts().ready > 0);
