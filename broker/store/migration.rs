@@ -188,7 +188,7 @@ impl Migration {
             }
             _ => None,
         };
-        let (mut changes, mut latest): (Vec<_>, _) = (old.iter().filter_map(wake).collect(), 0);
+        let mut changes: Vec<_> = old.iter().filter_map(wake).collect();
         for change in old {
             let (id, change) = match change {
                 OldChange::Queue(id, change) => (id, change),
@@ -205,7 +205,6 @@ impl Migration {
                 OldQueueChange::Append(arrival) => {
                     // Nothing said what was delivered, so everything may have been.
                     let frontier = QueueChange::Frontier { block: arrival.block, index: arrival.index + arrival.count };
-                    latest = arrival.at.max(latest);
                     vec![QueueChange::Append(arrival), frontier]
                 }
                 OldQueueChange::Settle { run, body_bytes } => {
@@ -220,7 +219,8 @@ impl Migration {
             };
             changes.extend(translated.into_iter().map(|change| Change::Queue(id, change)));
         }
-        Some((latest, changes))
+        // An old record has no time of its own.
+        Some((0, changes))
     }
 }
 
