@@ -136,7 +136,7 @@ impl Channel {
                 let size = bytes.len();
                 incoming.body = bytes.into();
                 incoming.body.truncate(size - frame.payload.len());
-                session.held.add_content(incoming.body.len() + properties.len())?;
+                session.unfinished.add_content(incoming.body.len() + properties.len())?;
                 incoming.header = Some((size, properties));
             }
             self.incoming = Some(incoming.into());
