@@ -12,6 +12,13 @@ from urllib.parse import parse_qsl, urlsplit
 EVERYTHING = ["rabbitmq.configure:*/*", "rabbitmq.read:*/*/*", "rabbitmq.write:*/*/*"]
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, *_):
+        """The broker hangs up on an answer that is late or too long."""
+
+
 class Service:
     """Answers with `answer(path, parameters)`: a body, or a status and a body. It hangs while `awake` is clear."""
 
@@ -39,8 +46,7 @@ class Service:
             def log_message(self, *_):
                 pass
 
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.server.handle_error = lambda *_: None
+        self.server = Server(("127.0.0.1", 0), Handler)
         if certificates:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificates.folder / "server.pem", certificates.folder / "server.key")

@@ -118,6 +118,28 @@ def test_one_message_can_raise_only_so_many_questions(start, service):
     assert len(service.asked("/topic")) <= 64
 
 
+@pytest.mark.beyond
+def test_a_connection_remembers_only_so_many_answers(start, service):
+    channel = start().connect(**APP).channel()
+    channel.queue_declare("q", exclusive=True)
+    for key in [*range(1100), 0]:
+        channel.queue_bind("q", "amq.topic", str(key))
+    assert len(service.asked("/topic")) == 1101
+
+
+@pytest.mark.beyond
+def test_the_service_gets_only_so_many_requests_at_once(start, service):
+    node = start("auth_http.request_timeout = 60000", "handshake_timeout = 60000")
+    service.awake.clear()
+    with ThreadPoolExecutor(40) as pool:
+        logins = [pool.submit(refused, node, **APP) for _ in range(40)]
+        wait_for(lambda: len(service.requests) >= 32, 30)
+        assert not refused(node)
+        in_flight = len(service.requests)
+        service.awake.set()
+    assert (in_flight, any(login.result() for login in logins)) == (32, False)
+
+
 def test_the_http_api_goes_by_the_service(start):
     node = start()
     node.ctl("add_vhost", "other")
@@ -147,11 +169,11 @@ def test_the_service_can_check_passwords_for_internal_permissions(start, service
 def test_the_cache_keeps_what_was_allowed_for_its_time(start, service):
     cached = ["auth_cache.cached_backend = http", "auth_cache.cache_ttl = 3000"]
     node = start(*cached, backend="auth_backends.2 = cache")
-    assert [refused(node, **login) for login in (APP, APP, {**APP, "password": "a"}, {**APP, "password": "a"})] == [
-        *(False, False),
-        *(True, True),
-    ]
-    assert [one["password"] for one in service.asked("/user")] == [APP["password"], "a", "a"]
+    wrong = {**APP, "password": "wrong"}
+    assert not refused(node, **APP) and refused(node, **wrong)
+    service.requests.clear()
+    assert not refused(node, **APP) and refused(node, **wrong)
+    assert [one["password"] for one in service.asked("/user")] == ["wrong"]
     service.answer = lambda *_: "deny"
     wait_for(lambda: refused(node, **APP), 30)
 

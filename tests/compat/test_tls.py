@@ -85,9 +85,10 @@ def test_sighup_reloads_certificates(own_node, certificates):
     assert certificates.served() == "server"
 
 
+@pytest.mark.beyond
 def test_sighup_does_not_stop_the_broker(own_node):
-    node = own_node("log.console = true")
+    node = own_node()
     mq = Client(node)
     os.kill(node.pid, signal.SIGHUP)
-    wait_for(lambda: "SIGHUP" in log(node) or "sighup" in log(node))
+    wait_for(lambda: "SIGHUP" in log(node))
     mq.sync()

@@ -89,7 +89,7 @@ def test_a_token_gains_nothing_by_the_name_of_an_internal_user(broker, token):
     assert bearer(broker, modest, "queues/%2F/guests", "PUT", json={"durable": True}).status_code == 401
 
 
-@pytest.mark.parametrize("algorithm", Signer.KINDS)
+@pytest.mark.parametrize("algorithm", ["RS256", "PS256", "ES256", pytest.param("EdDSA", marks=pytest.mark.beyond)])
 def test_each_kind_of_key_signs(broker, signers, algorithm):
     assert not refused(broker, signers[algorithm].token())
 
@@ -152,7 +152,9 @@ def test_a_topic_exchange_needs_a_scope_with_the_routing_key(broker, token, scop
             pytest.raises(ChannelClosedByBroker, channel.basic_publish, "amq.topic", "order.paid", b"")
 
 
-def test_the_user_is_named_by_the_preferred_claim(broker, token):
+@pytest.mark.beyond
+def test_the_user_is_named_by_the_preferred_claim_or_else_the_subject(broker, token):
+    """RabbitMQ calls the second one `unknown`."""
     tagged = ["rabbitmq.tag:management"]
     names = [bearer(broker, token(tagged, email=email), "whoami").json()["name"] for email in ("a@b.example", None)]
     assert names == ["a@b.example", "checkout"]
@@ -179,7 +181,7 @@ def test_a_renewal_can_narrow_rights(broker, token):
         assert not may_declare(connection, "narrowed")
 
 
-@pytest.mark.parametrize("flaw", [{"sub": "another"}, {"aud": "other"}], ids=str)
+@pytest.mark.parametrize("flaw", [{"email": "another@b.example"}, {"aud": "other"}], ids=str)
 def test_a_bad_renewal_closes_the_connection(broker, token, flaw):
     connection = login(broker, token())
     with pytest.raises(ConnectionClosedByBroker, match="530"):
@@ -195,6 +197,14 @@ def test_the_http_api_takes_a_token_with_a_tag(broker, token):
     maker = token(["rabbitmq.tag:management", "maker"])
     put = [bearer(broker, maker, f"queues/%2F/{name}", "PUT", json={"durable": True}) for name in ("made.web", "web")]
     assert [reply.status_code for reply in put] == [201, 401]
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize("user", ["guest", "outsider"])
+def test_a_vhost_made_by_token_gives_no_internal_user_permissions(broker, token, user):
+    administrator = token(["rabbitmq.tag:administrator"], sub=user)
+    assert bearer(broker, administrator, f"vhosts/{user}", "PUT").status_code == 201
+    assert bearer(broker, administrator, f"vhosts/{user}/permissions").json() == []
 
 
 @pytest.mark.beyond

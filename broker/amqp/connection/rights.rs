@@ -104,7 +104,10 @@ impl Rights {
             self.asking = Some(Box::pin(self.identity.clone().ask()));
         }
         self.review_at = self.review_at.min(now + ANSWER_LIFETIME);
-        waker.wake_by_ref();
+        // Polling takes the questions now, so that no other failure in this turn is put down to them.
+        if self.poll_answers(waker).is_ready() {
+            waker.wake_by_ref();
+        }
     }
 
     /// Handles `connection.update-secret`. `Pending` means that the frame must be offered again.

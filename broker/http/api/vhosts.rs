@@ -41,10 +41,10 @@ pub fn show(call: &Call) -> Reply {
     listing::one(&listing::named(all(call)?, &call.names.vhost)?, &call.query)
 }
 
-/// As in RabbitMQ, whoever makes a vhost is given every permission in it.
+/// As in RabbitMQ, an internal user who makes a vhost is given every permission in it.
 pub async fn put(call: Call, payload: Payload) -> Reply {
     let is_new = call.admin.put_vhost(&call.names.vhost, payload.json().await?).await?;
-    if is_new {
+    if is_new && call.identity.is_internal() {
         let [configure, write, read] = [".*"; 3].map(String::from);
         let (user, vhost) = (call.user.name.clone(), call.names.vhost);
         call.admin.set_permissions(&PermissionsDefinition { user, vhost, configure, write, read }).await?;
