@@ -18,6 +18,7 @@ use super::Connection;
 use crate::clock::{Micros, NEVER};
 use crate::node::Node;
 use crate::node::clients::Ends;
+use crate::tls::TlsSession;
 
 /// Closing a socket with input unread resets it, which can cost the client the broker's last words.
 const LINGER: Duration = Duration::from_secs(1);
@@ -27,6 +28,10 @@ const TURN_ROUNDS: usize = 8;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send {
     fn tcp(&self) -> &TcpStream;
+
+    fn tls_session(&self) -> Option<TlsSession> {
+        None
+    }
 
     /// The client's certificate. There is one only if TLS has verified it.
     fn peer_certificate(&self) -> Option<&CertificateDer<'static>> {
@@ -45,6 +50,10 @@ impl Transport for TlsStream<TcpStream> {
         self.get_ref().0
     }
 
+    fn tls_session(&self) -> Option<TlsSession> {
+        Some(TlsSession::of(self.get_ref().1))
+    }
+
     fn peer_certificate(&self) -> Option<&CertificateDer<'static>> {
         self.get_ref().1.peer_certificates()?.first()
     }
@@ -53,6 +62,7 @@ impl Transport for TlsStream<TcpStream> {
 /// Serves one client until its connection ends.
 pub async fn serve<T: Transport>(node: Arc<Node>, stream: T, ends: Ends) {
     let mut connection = Connection::new(node.clone(), ends, node.clock().now());
+    connection.tls = stream.tls_session().map(Box::new);
     connection.certify(stream.peer_certificate().and_then(|der| node.config.logins.certificate_name.read(der)));
     let timer = pin!(tokio::time::sleep(Duration::ZERO));
     let mut task = Task { node: &node, connection, stream, timer, timer_set_for: NEVER };

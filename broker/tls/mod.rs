@@ -5,6 +5,7 @@ mod certificate;
 mod client;
 mod names;
 mod pem;
+mod session;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ use self::certificate::Certificate;
 pub use self::client::ClientTlsSettings;
 pub use self::names::{AlternativeKind, CertificateName, NameSource};
 pub use self::pem::{PublicKey, public_key};
+pub use self::session::TlsSession;
 use crate::logging::Secret;
 
 static VERSIONS: [(&str, &SupportedProtocolVersion); 2] = [("tlsv1.3", &version::TLS13), ("tlsv1.2", &version::TLS12)];

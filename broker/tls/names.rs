@@ -96,7 +96,7 @@ impl CertificateName {
 }
 
 /// RFC 4514's form, in which the last part comes first.
-fn distinguished_name(subject: &Name) -> Option<String> {
+pub(super) fn distinguished_name(subject: &Name) -> Option<String> {
     let mut parts = Vec::new();
     for part in subject.iter_rdn() {
         parts.insert(0, part.iter().map(attribute).collect::<Option<Vec<_>>>()?.join("+"));

@@ -217,3 +217,16 @@ def test_a_channel_lists_what_its_transaction_holds(own_node):
     wait_for(lambda: rows(node, "list_channels", *columns) == [["2", "1", "0"]], 15)
     channel.tx_commit()
     assert rows(node, "list_channels", *columns) == [["0", "0", "0"]]
+
+
+def test_a_connection_lists_its_tls_session_and_its_certificate(own_node, tmp_path):
+    certificates = Certificates(tmp_path)
+    certificates.issue("server")
+    certificates.issue("worker", subject="/O=shop/CN=worker")
+    node = own_node(*certificates.conf(), "ssl_options.verify = verify_peer")
+    options = pika.SSLOptions(certificates.context("worker"), "localhost")
+    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", certificates.port, ssl_options=options)):
+        columns = ("ssl_protocol", "ssl_cipher", "peer_cert_subject", "peer_cert_issuer")
+        expected = ["tlsv1.3", "aes_256_gcm", "CN=worker,O=shop", "CN=ca"]
+        wait_for(lambda: rows(node, "list_connections", *columns) == [expected])
+        wait_for(lambda: [[row.get(key) for key in columns] for row in Api(node).get("connections")] == [expected], 15)

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Scope;
 use crate::admin::{Admin, ClientFilter};
 use crate::node::clients::{ChannelInfo, Client, ConsumerInfo, Profile};
+use crate::tls::TlsSession;
 use crate::traffic::Traffic;
 use crate::wire::Table;
 
@@ -86,6 +87,10 @@ impl ConnectionRow {
     /// What the handshake settled.
     pub fn profile(&self) -> &Profile {
         &self.client.profile
+    }
+
+    pub fn tls(&self) -> Option<&TlsSession> {
+        self.client.tls.get().map(Box::as_ref)
     }
 
     /// One of the client's properties, such as `connection_name` or `product`, if it is text.

@@ -20,6 +20,7 @@ use super::output::Output;
 use crate::clock::{Micros, micros};
 use crate::node::Node;
 use crate::node::clients::Ends;
+use crate::tls::TlsSession;
 use crate::wire::frame::PROTOCOL_HEADER;
 use crate::wire::{AmqpError, Frame, FrameKind, Method, ReplyCode};
 
@@ -43,6 +44,8 @@ enum Phase {
 }
 
 pub struct Connection {
+    /// Kept for listings, and handed to the client's entry when the connection opens.
+    pub tls: Option<Box<TlsSession>>,
     node: Arc<Node>,
     ends: Ends,
     phase: Phase,
@@ -64,6 +67,7 @@ impl Connection {
         Self {
             node,
             ends,
+            tls: None,
             phase: Phase::AwaitingHeader { certified: None },
             input,
             output,
@@ -216,6 +220,9 @@ impl Connection {
                     Ok(Poll::Ready(None)) => {}
                     Ok(Poll::Ready(Some(opened))) => {
                         let output = std::mem::take(&mut self.output);
+                        if let Some(tls) = self.tls.take() {
+                            opened.client.tls.get_or_init(|| tls);
+                        }
                         self.phase = Phase::Open(Box::new(Open::new(self.node.clone(), opened, output, now)));
                     }
                     Err(refusal) => self.refuse(refusal, method.id(), now),

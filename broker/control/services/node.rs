@@ -13,6 +13,7 @@ use crate::control::proto::*;
 use crate::features::FEATURE_FLAGS;
 use crate::product::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::resources::{self, Readings, TotalSource};
+use crate::tls::TlsSession;
 
 #[tonic::async_trait]
 impl node_server::Node for Service {
@@ -262,6 +263,8 @@ fn source(source: Source) -> limit::Source {
 
 fn connection(row: &ConnectionRow) -> Connection {
     let (profile, ends) = (row.profile(), row.profile().ends);
+    let no_tls = TlsSession::default();
+    let tls = row.tls().unwrap_or(&no_tls);
     Connection {
         id: row.id,
         name: row.name.to_string(),
@@ -273,6 +276,12 @@ fn connection(row: &ConnectionRow) -> Connection {
         host: ends.local.ip().to_string(),
         port: ends.local.port().into(),
         tls: ends.tls,
+        ssl_protocol: tls.protocol.into(),
+        ssl_key_exchange: tls.key_exchange.into(),
+        ssl_cipher: tls.cipher.into(),
+        peer_cert_subject: tls.peer_subject.clone(),
+        peer_cert_issuer: tls.peer_issuer.clone(),
+        peer_cert_validity: tls.peer_validity.clone(),
         auth_mechanism: profile.mechanism.into(),
         channels: row.channel_count as u32,
         heartbeat_seconds: profile.heartbeat_seconds.into(),

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::Mutex;
 
 use crate::ledger::Share;
 use crate::store::Records;
+use crate::tls::TlsSession;
 use crate::traffic::{BodySizes, Event, LiveBodySizes, LiveTraffic, Traffic};
 use crate::wire::Table;
 
@@ -52,6 +53,7 @@ pub struct Client {
     /// Never reused while the broker runs.
     pub id: u64,
     pub profile: Profile,
+    pub tls: OnceLock<Box<TlsSession>>,
     /// It has published under an alarm.
     pub blocked: AtomicBool,
     pub received_bytes: AtomicU64,
@@ -138,6 +140,7 @@ impl Client {
         Self {
             id,
             profile,
+            tls: OnceLock::new(),
             blocked,
             received_bytes,
             sent_bytes,
