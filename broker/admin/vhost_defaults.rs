@@ -16,7 +16,7 @@ pub(super) fn new_spec(node: &Node, name: &str) -> VHostSpec {
     VHostSpec { name: name.into(), max_connections, max_queues, ..VHostSpec::default() }
 }
 
-/// Adds a vhost that does not exist yet. Its default users and `also` are journalled in one record with it.
+/// Adds a vhost that does not exist yet. Its default users and policies, and `also`, are journalled in one record with it.
 pub(super) fn add_vhost(node: &Node, spec: VHostSpec, also: Vec<AccessChange>) -> Arc<VHost> {
     let mut changes = default_users(node, &spec.name);
     changes.extend(also);
@@ -24,11 +24,11 @@ pub(super) fn add_vhost(node: &Node, spec: VHostSpec, also: Vec<AccessChange>) -
     for change in &changes {
         change.record(&mut edits);
     }
-    let (vhost, _) = node.add_vhost(spec, edits);
-    for policy in default_policies(node, &vhost.name) {
-        tracing::info!("vhost '{}' gets the default operator policy '{}'", vhost.name, policy.name);
-        _ = vhost.edit().map(|mut editor| editor.set_policy(policy));
+    let policies = default_policies(node, &spec.name);
+    for policy in &policies {
+        tracing::info!("vhost '{}' gets the default operator policy '{}'", spec.name, policy.name);
     }
+    let (vhost, _) = node.add_vhost(spec, policies, edits);
     // Permissions take effect last, so that nobody enters before the policies are in force.
     for change in changes {
         change.apply(&node.access);

@@ -10,6 +10,7 @@ use super::replica::Replica;
 use super::upkeep::{Backlogs, Upkeep};
 use crate::clock::{Clock, Micros};
 use crate::ledger::Ledger;
+use crate::policy::Policy;
 use crate::queue::spec::QueueType;
 use crate::queue::{Counters, PageOut, Queue, Services};
 use crate::store::disk::Disk;
@@ -73,9 +74,10 @@ impl Engine {
         self.vhosts.read().values().cloned().collect()
     }
 
-    /// Returns the vhost of this name, and whether it is new. A new one is journalled together with `also`.
+    /// Returns the vhost of this name, and whether it is new. A new one is journalled together with its `policies`
+    /// and `also`.
     /// Either way, wait for its [`VHost::defined_at`].
-    pub fn add_vhost(&self, spec: VHostSpec, also: Edits) -> (Arc<VHost>, bool) {
+    pub fn add_vhost(&self, spec: VHostSpec, policies: Vec<Policy>, also: Edits) -> (Arc<VHost>, bool) {
         let mut vhosts = self.vhosts.write();
         if let Some(existing) = vhosts.get(spec.name.as_str()) {
             return (existing.clone(), false);
@@ -84,6 +86,7 @@ impl Engine {
         if let Ok(mut editor) = vhost.edit() {
             editor.edits = also;
             editor.set_spec(spec);
+            policies.into_iter().for_each(|policy| _ = editor.set_policy(policy));
         }
         vhosts.insert(vhost.name.clone(), vhost.clone());
         (vhost, true)

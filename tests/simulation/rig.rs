@@ -48,7 +48,7 @@ impl Rig {
     /// Stores the topology.
     pub fn provision(&self) {
         let (vhost, _) =
-            self.engine.add_vhost(VHostSpec { name: "/".into(), ..VHostSpec::default() }, Edits::default());
+            self.engine.add_vhost(VHostSpec { name: "/".into(), ..VHostSpec::default() }, Vec::new(), Edits::default());
         let mut editor = vhost.edit().unwrap();
         let queues = json!({
             "plain": {},
