@@ -150,6 +150,13 @@ impl FakeDisk {
         self.faults(|faults| (faults.per_mille, faults.calls_to_live, faults.segments_unreadable) = (0, None, false));
     }
 
+    /// Gives the disk a size, but none that is less than what it holds. Returns the size.
+    pub fn limit(&self, capacity: Option<usize>) -> Option<usize> {
+        let capacity = capacity.map(|capacity| capacity.max(self.used()));
+        self.faults(|faults| faults.capacity = capacity);
+        capacity
+    }
+
     pub fn used(&self) -> usize {
         self.0.lock().used()
     }

@@ -87,7 +87,8 @@ impl World {
     fn begin_run(&mut self) {
         (self.upkeep, self.compactor, self.is_stalled) = Default::default();
         self.rig.disk.heal();
-        self.rig.disk.faults(|faults| (faults.capacity, faults.dropped_sync) = (self.capacity, self.dropped_sync));
+        self.capacity = self.rig.disk.limit(self.capacity);
+        self.rig.disk.faults(|faults| faults.dropped_sync = self.dropped_sync);
         self.catch_up();
         self.watch();
     }
@@ -203,7 +204,9 @@ impl World {
             }
             match open_replica(&self.rig.disk, self.sizes, now) {
                 Ok(replica) => return replica,
-                Err(error) => assert!(is_faulty, "recovery failed on a healthy disk: {error}"),
+                Err(error) => {
+                    assert!(is_faulty, "recovery failed on a healthy disk: {error}: {:?}", self.rig.disk.files())
+                }
             }
         }
     }
@@ -237,7 +240,7 @@ impl World {
             }
             self.run_background();
         }
-        self.rig.disk.faults(|faults| faults.capacity = self.capacity);
+        self.capacity = self.rig.disk.limit(self.capacity);
     }
 
     /// Consumers alone must be able to end every alarm, however small the disk. Then the space must come back.

@@ -28,6 +28,8 @@ pub struct Inventory {
     pub spare: Vec<u64>,
     /// Those in use that are to be deleted rather than reused.
     pub damaged: Vec<u64>,
+    /// Where the last checkpoint starts replay.
+    pub checkpointed: Position,
     /// The records from here on are kept for a follower, though a checkpoint covers them.
     pub kept_from: Option<Position>,
 }
@@ -78,10 +80,10 @@ impl Files {
         self.volume.spend(self.size, make).map(|()| number).inspect_err(|_| _ = self.volume.remove(&name))
     }
 
-    /// Frees the files that hold nothing at or after `position`.
-    pub fn release_before(&self, position: Position) {
+    /// Frees the files that neither a restart nor a follower needs.
+    pub fn release(&self) {
         let mut inventory = self.inventory.lock();
-        let position = inventory.kept_from.map_or(position, |kept_from| kept_from.min(position));
+        let position = inventory.checkpointed.min(inventory.kept_from.unwrap_or(inventory.checkpointed));
         while inventory.in_use.get(1).is_some_and(|(_, next_start)| *next_start <= position) {
             match inventory.in_use.pop_front() {
                 Some((number, _)) if inventory.damaged.contains(&number) => _ = self.volume.remove(&name(number)),

@@ -200,6 +200,7 @@ impl Journal {
     /// Keeps the records from `position` on, so that a follower can be given them.
     pub fn keep_from(&self, position: Position) {
         self.files.inventory.lock().kept_from = Some(position);
+        self.files.release();
     }
 
     /// Calls `each` with the position and payload of every committed record from `position` on.
@@ -285,7 +286,8 @@ impl Journal {
     }
 
     pub(super) fn release_before(&self, position: Position) {
-        self.files.release_before(position);
+        self.files.inventory.lock().checkpointed = position;
+        self.files.release();
     }
 
     pub(super) fn has_spent_files(&self) -> bool {

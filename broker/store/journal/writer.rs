@@ -90,6 +90,10 @@ impl Writer {
         let file = files.volume.open_unbuffered(&name)?;
         let offset = generation.offset_of(position) - last_page.len() as u64;
         files.volume.spend_or_make_room(0, || {
+            // If the last run failed to sync the header, the kernel may show one that it no longer means to write.
+            let header = self.stage.pages(FIRST_RECORD_OFFSET as usize)?;
+            header.copy_from_slice(&generation.encode());
+            file.write_at(&[header], 0)?;
             let page = self.stage.pages(PAGE)?;
             page.fill(0);
             page[..last_page.len()].copy_from_slice(last_page);
