@@ -1,6 +1,8 @@
 """The promises, under loads and faults that broke them. Needs `cc`, and root for the small disks."""
 
+import contextlib
 import json
+import math
 import os
 import subprocess
 import threading
@@ -136,9 +138,11 @@ def test_large_messages_to_many_consumers_stay_under_the_watermark(own_node):
     def work(wire):
         wire.call(spec.Basic.Qos(prefetch_count=1))
         wire.call(spec.Basic.Consume(queue="q", consumer_tag="c"))
-        for _ in range(200):  # 2 MB/s
-            wire.socket.recv(40_000)
-            time.sleep(0.02)
+        # Most of them have to wait until the others have read theirs.
+        with contextlib.suppress(TimeoutError):
+            for _ in range(200):  # 2 MB/s
+                wire.socket.recv(40_000)
+                time.sleep(0.02)
 
     workers = [threading.Thread(target=work, args=(Wire(node).open(),)) for _ in range(30)]
     [worker.start() for worker in workers]
@@ -255,13 +259,13 @@ def test_a_backlog_that_nobody_saw_is_not_marked_redelivered(own_node):
 
 
 def test_queues_that_dead_letter_into_each_other_stay_under_the_watermark(own_node):
-    """Each copy goes on to every queue that it has not died in, so one message becomes millions."""
+    """Each copy goes on to every queue that it has not died in, so one message becomes nearly a million."""
     node = own_node(watermark(100))
     queues = fan_out(node, 10, message_ttl=1, dead_letter_exchange="amq.fanout")
     fill(node, template(queues[0]), 1)
-    bystander = Client(node)
+    copies, bystander = sum(math.perm(9, hops) for hops in range(10)), Client(node)
     bystander.queue("other")
-    while sum(depth(node, queue, "message_stats")["publish"] for queue in queues) < 1_000_000:
+    while sum(depth(node, queue, "message_stats")["publish"] for queue in queues) < copies:
         assert bystander.ready("other") == 0
     assert peak(node) // MB < 125
 

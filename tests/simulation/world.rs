@@ -268,7 +268,7 @@ impl World {
             self.catch_up();
             _ = self.upkeep.step(&self.rig.engine);
         }
-        for _ in 0..4 {
+        for _ in 0..6 {
             self.watch();
             self.rig.engine.clock().advance(4_000_000);
             _ = self.rig.engine.store().journal.flush();

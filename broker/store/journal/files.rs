@@ -98,7 +98,7 @@ impl Files {
             while self.give_up_spare(SPARES)? {}
             let spares = self.inventory.lock().spare.clone();
             for number in spares {
-                if self.volume.open(&name(number))?.size()? > self.size {
+                if self.is_oversized(number)? {
                     return self.remove_spare(number).map(drop);
                 }
             }
@@ -108,6 +108,20 @@ impl Files {
             self.inventory.lock().spare.push(number);
         }
         Ok(())
+    }
+
+    fn is_oversized(&self, number: u64) -> io::Result<bool> {
+        Ok(self.volume.open(&name(number))?.size()? > self.size)
+    }
+
+    /// Whether the file being written has been stretched by a huge message, and a plain spare could take its place.
+    pub fn should_leave_last(&self) -> io::Result<bool> {
+        let inventory = self.inventory.lock();
+        let (Some(&(last, _)), Some(&spare)) = (inventory.in_use.back(), inventory.spare.last()) else {
+            return Ok(false);
+        };
+        drop(inventory);
+        Ok(self.is_oversized(last)? && !self.is_oversized(spare)?)
     }
 
     /// Deletes a spare to make room, if there are more than `keep`.

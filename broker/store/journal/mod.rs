@@ -79,6 +79,7 @@ impl Journal {
         apply: impl FnMut(Position, u32, &[u8]) -> io::Result<()>,
     ) -> Result<Self, OpenError> {
         let files = Files { volume, size: file_size, inventory: Mutex::default() };
+        files.inventory.lock().checkpointed = known.clone().unwrap_or_default().start;
         let replayed = replay::replay(&files, names, known, apply)?;
         let writer = Writer::new(replayed.next_generation, replayed.interrupted);
         Ok(Self {
@@ -295,7 +296,15 @@ impl Journal {
     }
 
     pub(super) fn stock(&self, idle: bool) -> io::Result<()> {
-        self.files.stock(idle)
+        self.files.stock(idle)?;
+        if (idle || self.files.volume.space.is_low())
+            && let Some(mut flight) = self.flight.try_lock().filter(|flight| flight.records.is_empty())
+            && self.files.should_leave_last()?
+        {
+            flight.writer.change_file(&self.files, self.committed().position())?;
+            self.files.release();
+        }
+        Ok(())
     }
 
     /// Trades a spare file for free space, keeping one for the journal itself.

@@ -105,6 +105,13 @@ impl Writer {
         Ok(())
     }
 
+    /// Starts the next file now, so that the one before can be freed though nothing more is written.
+    pub fn change_file(&mut self, files: &Files, position: Position) -> io::Result<()> {
+        (self.current, self.interrupted) = (None, None);
+        self.current = Some(self.begin_generation(files, position)?);
+        Ok(())
+    }
+
     fn begin_generation(&mut self, files: &Files, start: Position) -> io::Result<Current> {
         let number = self.claimed.map_or_else(|| files.take(), Ok)?;
         self.claimed = Some(number);
