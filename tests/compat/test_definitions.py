@@ -120,3 +120,14 @@ def test_an_imported_vhost_gets_the_configured_default_policies_and_users(own_no
     node.ctl("import_definitions", stdin=json.dumps(document))
     assert listed(node, "list_queues", "-p", "new", "operator_policy") == ["cap"]
     node.connect("new", "robot", "secret").close()
+
+
+def test_an_import_keeps_the_user_limits_that_it_does_not_name(node, name, tmp_path):
+    user = name("user")
+    node.ctl("add_user", user, "secret")
+    node.ctl("set_user_limits", user, '{"max-connections": 3}')
+    definitions = {"users": [{"name": user, "password": "secret", "tags": [], "limits": {"max-channels": 5}}]}
+    (tmp_path / "users.json").write_text(json.dumps(definitions))
+    node.ctl("import_definitions", tmp_path / "users.json")
+    limits = node.ctl("-s", "list_user_limits", "--user", user).stdout
+    assert json.loads(limits) == {"max-connections": 3, "max-channels": 5}

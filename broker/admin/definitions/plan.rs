@@ -196,7 +196,10 @@ impl Planner<'_> {
             user.hashing_algorithm.as_deref(),
         )?;
         let password = self.admin.hash(password.unwrap_or(Password::None))?;
-        let limits = UserLimits::from_names(&user.limits)?;
+        // As in RabbitMQ, a limit that the file does not name stays.
+        let mut limits = self.admin.node.access.user(&user.name).map(|old| old.limits.by_name()).unwrap_or_default();
+        limits.extend(user.limits.clone());
+        let limits = UserLimits::from_names(&limits)?;
         self.user_names.insert(user.name.clone());
         self.plan.users.push(User { name: user.name.clone(), password, tags: user.tags.clone(), limits });
         Ok(true)
