@@ -72,20 +72,25 @@ def deduplication(node: Node) -> Iterator[Figure]:
 
 
 def trickle(node: Node) -> Iterator[Figure]:
-    queues, size, each = 5000, 200, 40
-    for how, routing, copies in (("one by one", "", 1), ("by fan-out", "--exchange fanout", queues)):
+    """Each of 5,000 queues gets two messages a second: first when they are nearly empty, and then when they are deep."""
+    queues, size, deep = 5000, 200, 2000
+
+    def times_written() -> float:
+        time.sleep(SETTLE_SECONDS)
+        held, written = sum(node.depths().values()), written_mb(node.pid)
+        time.sleep(15)
+        return (written_mb(node.pid) - written) * 1e6 / (size * (sum(node.depths().values()) - held))
+
+    binding = {"vhost": "/", "source": "amq.fanout", "destination_type": "queue", "routing_key": "", "arguments": {}}
+    bindings = [{**binding, "destination": f"perf-trickle.{number}"} for number in range(queues)]
+    fill = f"--name trickle --phase fill --persistent --size {size} --queues {queues} --count 10000000"
+    for how, pace in {"each its own": f"--rate {2 * queues}", "by fan-out": "--rate 2 --exchange fanout"}.items():
         node.reset()
-        fill = f"--name trickle --phase fill --persistent --size {size} --queues {queues} {routing}"
-        for depth in (1, 2000):
-            perf(node, f"{fill} --count {depth * queues // copies}")
-            time.sleep(SETTLE_SECONDS)
-            before = written_mb(node.pid)
-            perf(node, f"{fill} --count {each * queues // copies} --rate {2 * queues // copies}")
-            time.sleep(SETTLE_SECONDS)
-            times = (written_mb(node.pid) - before) / (each * queues * size / 1e6)
-            yield Figure(
-                f"written for 2 messages a second to each of 5,000 queues {depth:,} deep, {how}", times, "×", 10
-            )
+        with started(node, f"{fill} {pace}"):
+            yield Figure(f"bytes written for each byte, {how}", times_written(), "×", 10)
+            node.ctl("import_definitions", stdin=json.dumps({"bindings": bindings}))
+            node.ctl("publish", "amq.fanout", "", "--lines", stdin=("." * size + "\n") * deep)
+            yield Figure(f"the same, {deep:,} deep", times_written(), "×", 10)
 
 
 def watermark_flood(node: Node) -> Iterator[Figure]:

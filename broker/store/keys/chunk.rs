@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use bytes::Buf;
 
-use super::filter::Filter;
+use super::filter::{Filter, Line};
 use super::{KEY_LEN, StoredKey};
 use crate::ledger::{Ledger, Share};
 use crate::store::extent::Extent;
@@ -83,8 +83,8 @@ impl Chunk {
 
     /// `None` if the filter is not in memory.
     #[inline]
-    pub fn may_contain(&self, digest: u128) -> Option<bool> {
-        self.filter.get().map(|(filter, _)| filter.may_contain(digest))
+    pub fn filter_line(&self, digest: u128) -> Option<&Line> {
+        self.filter.get().map(|(filter, _)| filter.line(digest))
     }
 
     fn keys_at(&self) -> u32 {

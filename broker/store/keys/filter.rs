@@ -6,7 +6,26 @@ const LINE_BYTES: usize = WORDS * 8;
 
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-struct Line([u64; WORDS]);
+pub struct Line([u64; WORDS]);
+
+impl Line {
+    /// The digest's low 48 bits choose the bits.
+    #[inline]
+    fn bit(digest: u128, word: usize) -> u64 {
+        1 << (digest as u64 >> (6 * word) & 63)
+    }
+
+    #[inline]
+    pub fn may_contain(&self, digest: u128) -> bool {
+        (0..WORDS).fold(0, |missing, word| missing | (Self::bit(digest, word) & !self.0[word])) == 0
+    }
+
+    /// Brings `lines` into the processor's cache. The loop does so little else that many are fetched at once.
+    #[inline]
+    pub fn fetch<'a>(lines: impl Iterator<Item = &'a Self>) {
+        std::hint::black_box(lines.fold(0, |all, line| all | line.0[0]));
+    }
+}
 
 pub struct Filter(Box<[Line]>);
 
@@ -15,24 +34,21 @@ impl Filter {
         Self(vec![Line::default(); bits.div_ceil(8 * LINE_BYTES).max(1)].into())
     }
 
-    /// The digest's low 48 bits choose the bits and the next 32 the line. Its high bits choose the chunk and bucket.
+    /// Bits 48 to 79 of the digest choose the line. Its high bits choose the chunk and bucket.
     #[inline]
-    fn locate(&self, digest: u128) -> (usize, [u64; WORDS]) {
-        let line = (u64::from((digest >> 48) as u32) * self.0.len() as u64) >> 32;
-        (line as usize, std::array::from_fn(|word| 1 << (digest as u64 >> (6 * word) & 63)))
+    fn place(&self, digest: u128) -> usize {
+        ((u64::from((digest >> 48) as u32) * self.0.len() as u64) >> 32) as usize
     }
 
     #[inline]
     pub fn insert(&mut self, digest: u128) {
-        let (line, bits) = self.locate(digest);
-        self.0[line].0.iter_mut().zip(bits).for_each(|(word, bit)| *word |= bit);
+        let line = &mut self.0[self.place(digest)];
+        (0..WORDS).for_each(|word| line.0[word] |= Line::bit(digest, word));
     }
 
-    /// It has no branch, so the processor can wait for the lines of several keys at once.
     #[inline]
-    pub fn may_contain(&self, digest: u128) -> bool {
-        let (line, bits) = self.locate(digest);
-        self.0[line].0.iter().zip(bits).fold(0, |missing, (word, bit)| missing | (bit & !word)) == 0
+    pub fn line(&self, digest: u128) -> &Line {
+        &self.0[self.place(digest)]
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -55,7 +71,7 @@ mod tests {
         let (mut filter, keys) = (Filter::new(14 * 10_000), Vec::from_iter((0..10_000).map(|_| random.u128(..))));
         keys.iter().for_each(|key| filter.insert(*key));
         let filter = Filter::from_bytes(&filter.to_bytes());
-        assert!(keys.iter().all(|key| filter.may_contain(*key)));
-        assert!((0..100_000).filter(|_| filter.may_contain(random.u128(..))).count() < 300);
+        assert!(keys.iter().all(|key| filter.line(*key).may_contain(*key)));
+        assert!((0..100_000).map(|_| random.u128(..)).filter(|key| filter.line(*key).may_contain(*key)).count() < 300);
     }
 }

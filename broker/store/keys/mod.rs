@@ -12,6 +12,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use self::chunk::{Chunk, part_of};
+use self::filter::Line;
 use super::change::{KeyExpiry, SeenKey};
 use super::extent::Extent;
 use super::image::{KeyBounds, KeyRunImage};
@@ -198,13 +199,14 @@ impl KeyRun {
     /// Adds to `found` its keys that have any of `digests`, and returns how many digests could not be looked up.
     /// It may wait for the disk, and may be called on one of the runtime's threads.
     pub fn find(&self, segments: &Segments, ledger: &Ledger, digests: &[u128], found: &mut Vec<StoredKey>) -> u64 {
-        // The filters come first, in a loop of their own, so that their cache misses overlap.
-        let verdicts: Vec<_> = digests.iter().map(|digest| self.chunk_of(*digest).0.may_contain(*digest)).collect();
+        let lines: Vec<_> = digests.iter().map(|digest| self.chunk_of(*digest).0.filter_line(*digest)).collect();
+        Line::fetch(lines.iter().flatten().copied());
+        let may_have = |line: Option<&Line>, digest| line.is_none_or(|line| line.may_contain(digest));
         let (before, mut failures) = (found.len(), 0);
-        for (&digest, _) in digests.iter().zip(verdicts).filter(|(_, verdict)| *verdict != Some(false)) {
+        for (&digest, _) in digests.iter().zip(lines).filter(|(digest, line)| may_have(*line, **digest)) {
             let (chunk, fraction) = self.chunk_of(digest);
             chunk.load_filter(segments, ledger);
-            if chunk.may_contain(digest) != Some(false) {
+            if may_have(chunk.filter_line(digest), digest) {
                 failures += u64::from(chunk.find(segments, digest, fraction, found).is_err());
             }
         }
