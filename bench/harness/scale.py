@@ -54,8 +54,16 @@ def deep_backlog(node: Node) -> Iterator[Figure]:
 
 
 def deduplication(node: Node) -> Iterator[Figure]:
-    def rates(flags: str) -> list[float]:
-        return [run["per_second"] for run in perf(node, f"--workload durable {flags} --runs 5 --duration 3s")]
+    def rates(name: str, flags: str = "") -> list[float]:
+        """The `durable` workload on a queue that stays. That takes one process to publish and another to consume."""
+        durable = f"--workload durable --name {name} {flags}"
+        with started(node, f"{durable} --phase fill --count 1000000000") as publishing:
+            while not node.depths().get(f"perf-{name}.0"):
+                if publishing.process.poll() is not None:
+                    publishing.runs()
+            runs = perf(node, f"{durable} --phase drain --warmup 2s --runs 5 --duration 2s")
+        node.ctl("purge_queue", f"perf-{name}.0")
+        return [run["per_second"] for run in runs]
 
     keys = {"message-deduplication": True, "deduplication-key": "message-id", "cache-ttl": 86_400_000}
     node.ctl("set_policy", "keys", "^perf-keyed", json.dumps(keys), "--apply-to", "queues")
@@ -66,8 +74,9 @@ def deduplication(node: Node) -> Iterator[Figure]:
     yield Figure("resident with 50M keys", resident, "MB", 150)
     yield Figure("restart", restart, "ms", 1000)
     # Before and after, so that a drift in the machine's speed falls on both alike.
-    before, checked, after = rates(""), rates(keyed), rates("")
+    before, checked, after = rates("before"), rates("keyed", "--ids"), rates("after")
     cost = 1 - statistics.median(checked) / statistics.median(before + after)
+    yield Figure("durable with no keys", statistics.median(before + after), "msg/s")
     yield Figure("durable lost to checking against them", cost * 100, "%", 30)
 
 
