@@ -36,7 +36,7 @@ impl Site {
 
     pub async fn log_in(&self, credentials: &Credentials) -> Option<Identity> {
         let identity = self.admin.log_in(credentials).await?;
-        if self.admin.config().logins.disable_basic_auth && !identity.is_token() {
+        if self.admin.config().logins.disable_basic_auth && !identity.came_by_token {
             tracing::warn!("refused an operator's login from {}: only tokens are taken", credentials.peer);
             return None;
         }

@@ -14,6 +14,8 @@ pub struct Identity {
     /// The name and tags as they were at the login. An outside user may have the name of an internal one.
     pub user: Arc<User>,
     pub(super) authority: Authority,
+    /// A token showed who the user is, though another back end may decide the rights.
+    pub came_by_token: bool,
 }
 
 #[derive(Clone)]
@@ -25,12 +27,12 @@ pub(super) enum Authority {
 
 impl Identity {
     pub fn internal(user: Arc<User>) -> Self {
-        Self { user, authority: Authority::Internal }
+        Self { user, authority: Authority::Internal, came_by_token: false }
     }
 
     pub(super) fn of_token(token: Token) -> Self {
         let user = User { name: token.user.clone(), tags: token.tags(), ..User::default() };
-        Self { user: user.into(), authority: Authority::Token(token.into()) }
+        Self { user: user.into(), authority: Authority::Token(token.into()), came_by_token: true }
     }
 
     /// Whether the rights are those that [`Access`] has under this name.
@@ -43,6 +45,7 @@ impl Identity {
         self.is_internal() && self.user.password.is_set()
     }
 
+    /// Whether the rights are a token's scopes.
     pub fn is_token(&self) -> bool {
         matches!(self.authority, Authority::Token(_))
     }

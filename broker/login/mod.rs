@@ -38,7 +38,7 @@ pub struct Credentials {
 pub enum Proof {
     /// A password, or a token in its place.
     Password(Secret<Vec<u8>>),
-    /// A token from an `Authorization: Bearer` header, which no other back end is shown.
+    /// A token from an `Authorization: Bearer` header, which only the OAuth back end may take as proof.
     Token(Secret<Vec<u8>>),
     /// TLS has verified a certificate with this name.
     Certificate,
@@ -156,11 +156,15 @@ impl Step {
             }
             // As in RabbitMQ, these two are shown the credentials as well.
             other => {
-                let credentials = Credentials { name: user.name.clone(), ..credentials.clone() };
+                let proof = match credentials.proof.clone() {
+                    Proof::Token(token) => Proof::Password(token),
+                    other => other,
+                };
+                let credentials = Credentials { name: user.name.clone(), proof, ..*credentials };
                 other.authenticate(access, &credentials).await?.authority
             }
         };
-        Ok(Identity { user: user.into(), authority })
+        Ok(Identity { user: user.into(), authority, ..identity })
     }
 }
 
@@ -179,7 +183,7 @@ impl Checker {
             (Self::Service { service, uses_cache }, _) => {
                 let known = service.log_in(name, proof.password(), *peer, *uses_cache).await?;
                 let user = User { name: name.clone(), tags: known.tags.clone(), ..User::default() };
-                Ok(Identity { user: user.into(), authority: Authority::Service(known.into()) })
+                Ok(Identity { user: user.into(), authority: Authority::Service(known.into()), came_by_token: false })
             }
         }
     }

@@ -23,7 +23,9 @@ type Parameters<'a> = [(&'a str, &'a [u8])];
 
 pub struct Service {
     settings: ServiceSettings,
-    client: Client,
+    /// Logins have their own, so that a flood of them cannot hold up the questions of open connections.
+    for_logins: Client,
+    for_rights: Client,
     cache: Mutex<Cache<Verdict>>,
     caches_refusals: bool,
 }
@@ -40,8 +42,10 @@ pub struct ServiceUser {
 
 impl Service {
     pub fn new(settings: &ServiceSettings, cache: &CacheSettings) -> Result<Self, SetupError> {
+        let client = || Client::new(&settings.tls, settings.request_timeout, settings.connection_timeout);
         Ok(Self {
-            client: Client::new(&settings.tls, settings.request_timeout, settings.connection_timeout)?,
+            for_logins: client()?,
+            for_rights: client()?,
             settings: settings.clone(),
             cache: Cache::new(cache.lifetime).into(),
             caches_refusals: cache.keeps_refusals,
@@ -58,12 +62,19 @@ impl Service {
     ) -> Result<ServiceUser, Refused> {
         let mut parameters = vec![("username", name.as_bytes())];
         parameters.extend(password.map(|password| ("password", password)));
-        let verdict = self.verdict(&self.settings.user_url, &parameters, uses_cache).await.map_err(Refused)?;
-        let tags = verdict.ok_or_else(|| Refused(format!("the HTTP back end denies user '{name}'")))?;
+        let verdict = self.verdict(&self.for_logins, &self.settings.user_url, &parameters, uses_cache).await;
+        let tags =
+            verdict.map_err(Refused)?.ok_or_else(|| Refused(format!("the HTTP back end denies user '{name}'")))?;
         Ok(ServiceUser { service: self.clone(), uses_cache, name: name.into(), tags, peer, answers: Arc::default() })
     }
 
-    async fn verdict(&self, url: &Url, parameters: &Parameters<'_>, uses_cache: bool) -> Result<Verdict, String> {
+    async fn verdict(
+        &self,
+        client: &Client,
+        url: &Url,
+        parameters: &Parameters<'_>,
+        uses_cache: bool,
+    ) -> Result<Verdict, String> {
         let encoded = |(name, value): &(&str, &[u8])| {
             format!("{name}={}", form_urlencoded::byte_serialize(value).collect::<String>())
         };
@@ -74,11 +85,11 @@ impl Service {
         }
 
         let body = if self.settings.uses_post {
-            self.client.fetch(url, Some(form)).await?
+            client.fetch(url, Some(form)).await?
         } else {
             let mut with_query = url.clone();
             with_query.set_query(Some(&url.query().map_or(form.clone(), |own| format!("{own}&{form}"))));
-            self.client.fetch(&with_query, None).await?
+            client.fetch(&with_query, None).await?
         };
         let text = String::from_utf8_lossy(&body).to_lowercase();
         let mut words = text.split_whitespace();
@@ -143,6 +154,6 @@ impl ServiceUser {
         if let Question::Topic { key, .. } = question {
             parameters.push(("routing_key", key));
         }
-        self.service.verdict(url, &parameters, self.uses_cache).await
+        self.service.verdict(&self.service.for_rights, url, &parameters, self.uses_cache).await
     }
 }

@@ -1,5 +1,6 @@
 """Logins and permissions that a web service decides."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pika
@@ -138,6 +139,19 @@ def test_the_service_gets_only_so_many_requests_at_once(start, service):
         in_flight = len(service.requests)
         service.awake.set()
     assert (in_flight, any(login.result() for login in logins)) == (32, False)
+
+
+@pytest.mark.beyond
+def test_logins_that_wait_do_not_hold_up_an_open_connection(start, service):
+    node, checked = start("auth_http.request_timeout = 60000", "handshake_timeout = 60000"), threading.Event()
+    channel = node.connect(**APP).channel()
+    service.answer = lambda path, asked: (path != "/user" or checked.wait(30)) and rules(path, asked)
+    with ThreadPoolExecutor(40) as pool:
+        logins = [pool.submit(refused, node, **APP) for _ in range(40)]
+        wait_for(lambda: len(service.asked("/user")) > 32, 30)
+        channel.queue_declare("q", exclusive=True)
+        assert not any(login.done() for login in logins)
+        checked.set()
 
 
 def test_the_http_api_goes_by_the_service(start):

@@ -310,3 +310,10 @@ def test_a_provider_that_hangs_or_is_gone_holds_up_only_unknown_keys(own_node, p
     log = (node.dir / "out").read_text()
     assert "cannot ask https://localhost" in log
     assert not any(part in log for one in (known, unknown) for part in one.split(".")[1:])
+
+
+def test_a_token_may_name_a_user_whose_rights_are_stored_here(own_node, signers, token):
+    chain = ["auth_backends.1.authn = oauth2", "auth_backends.1.authz = internal", OAUTH[2]]
+    key = f"auth_oauth2.signing_keys.RS256 = {signers['RS256'].pem}"
+    node = own_node(*chain, key, "management.disable_basic_auth = true")
+    assert [bearer(node, token(sub=name), "users").status_code for name in ("guest", "nobody")] == [200, 401]
