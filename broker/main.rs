@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
@@ -38,13 +38,14 @@ struct Flags {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
-    /// Where to listen for AMQP: HOST:PORT, or a port on loopback [default: 127.0.0.1:5672]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    amqp: Option<SocketAddr>,
+    /// Where to listen for AMQP: HOST:PORT, or a port on loopback (in the container, on every interface)
+    /// [default: 127.0.0.1:5672]
+    #[arg(long, value_name = "ADDR", value_parser = Listen::parse)]
+    amqp: Option<Listen>,
 
     /// Where to listen for HTTP [default: 127.0.0.1:15672]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    http: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR", value_parser = Listen::parse)]
+    http: Option<Listen>,
 
     /// Where to listen for ctl; an address other than loopback needs a TLS certificate
     /// [default: ~/.local/state/leveret/control.sock]
@@ -64,13 +65,32 @@ struct Flags {
     man_page: bool,
 }
 
+#[derive(Clone, Copy)]
+enum Listen {
+    Port(u16),
+    At(SocketAddr),
+}
+
+impl Listen {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map(Self::Port).or_else(|_| address(text).map(Self::At))
+    }
+
+    fn address(self, default_ip: IpAddr) -> SocketAddr {
+        match self {
+            Self::Port(port) => (default_ip, port).into(),
+            Self::At(address) => address,
+        }
+    }
+}
+
 impl Flags {
     fn override_in(&self, config: &mut Config) -> Result<(), Box<dyn Error>> {
         let listeners = &mut config.listeners;
         if let Some(amqp) = self.amqp {
-            listeners.amqp = BTreeMap::from([("default".into(), amqp)]);
+            listeners.amqp = BTreeMap::from([("default".into(), amqp.address(listeners.default_ip))]);
         }
-        listeners.http = self.http.or(listeners.http);
+        listeners.http = self.http.map(|http| http.address(listeners.default_ip)).or(listeners.http);
         let in_file = listeners.control_socket.clone().map(Endpoint::Socket);
         match self.control.clone().or(in_file).map_or_else(Endpoint::user_default, Ok)? {
             Endpoint::Socket(path) => listeners.control_socket = Some(path),

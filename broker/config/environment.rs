@@ -10,7 +10,7 @@ use super::image::Image;
 const IMAGE_ROOT: &str = "LEVERET_IMAGE_ROOT";
 const CONFIG_FILE: &str = "RABBITMQ_CONFIG_FILE";
 const CONFIG_FILES: &str = "RABBITMQ_CONFIG_FILES";
-const MNESIA_BASE: &str = "RABBITMQ_MNESIA_BASE";
+const MNESIA_FOLDERS: [&str; 2] = ["RABBITMQ_MNESIA_DIR", "RABBITMQ_MNESIA_BASE"];
 const NODE_IP: &str = "RABBITMQ_NODE_IP_ADDRESS";
 const NODE_PORT: &str = "RABBITMQ_NODE_PORT";
 /// `control::endpoint` reads this one, for `ctl` as well as for the broker.
@@ -37,7 +37,8 @@ impl Environment {
     }
 
     pub(super) fn image(&self) -> Option<Image> {
-        Some(Image { root: self.get(IMAGE_ROOT)?.into(), mnesia_base: self.get(MNESIA_BASE).map(Into::into) })
+        let mnesia_folders = MNESIA_FOLDERS.iter().filter_map(|name| self.get(name)).map(Into::into).collect();
+        Some(Image { root: self.get(IMAGE_ROOT)?.into(), mnesia_folders })
     }
 
     /// The main file, and then the additional ones. In the image each has a default place, which need not exist.
@@ -45,6 +46,7 @@ impl Environment {
         let image = self.image();
         let in_image = |name| Vec::from_iter(image.as_ref().and_then(|image| image.config_path(name)));
         warnings.extend(image.iter().flat_map(Image::unread_files));
+        warnings.extend(image.iter().flat_map(Image::missing_plugins));
         let main = match self.get(CONFIG_FILE) {
             None => in_image("rabbitmq.conf"),
             // RabbitMQ lets the file's extension be left out.
@@ -98,6 +100,6 @@ impl Environment {
     fn is_honoured(&self, name: &str) -> bool {
         [CONFIG_FILE, CONFIG_FILES, NODE_IP, NODE_PORT, NODE_NAME].contains(&name)
             || SETTINGS.iter().any(|&(variable, _)| variable == name.trim_end_matches("_FILE"))
-            || (name == MNESIA_BASE && self.get(IMAGE_ROOT).is_some())
+            || (MNESIA_FOLDERS.contains(&name) && self.get(IMAGE_ROOT).is_some())
     }
 }

@@ -16,6 +16,7 @@ mod syntax;
 mod tests;
 pub mod values;
 mod vhost_defaults;
+mod volumes;
 mod wildcard;
 
 use std::collections::{BTreeMap, BTreeSet};

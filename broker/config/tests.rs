@@ -179,7 +179,7 @@ fn in_the_image_a_listener_with_no_address_is_on_every_interface() {
         let (mut config, mut files) = (Config::default(), Files::default());
         files.add(Path::new("a.conf"), text).unwrap();
         let mut entries = files.entries().unwrap();
-        image::Image { root: "/".into(), mnesia_base: None }.set_defaults(&mut config, &mut entries);
+        image::Image { root: "/".into(), mnesia_folders: Vec::new() }.set_defaults(&mut config, &mut entries);
         config.apply(entries).unwrap();
         let Listeners { amqp, http, https, .. } = config.listeners;
         amqp.into_values().chain(http).chain(https).map(|address| address.to_string()).collect::<Vec<_>>()

@@ -26,9 +26,9 @@ class Container:
         with open(self.root / path, "a") as file:
             file.write(text)
 
-    def mount(self, path):
+    def mount(self, path, kind="ext4", source="/volumes/v"):
         (self.root / path).mkdir(parents=True, exist_ok=True)
-        self.write("proc/self/mountinfo", f"90 80 8:1 /volumes/v {self.root / path} rw - ext4 /dev/sda1 rw\n")
+        self.write("proc/self/mountinfo", f"90 80 8:1 {source} {self.root / path} rw - {kind} /dev/sda1 rw\n")
 
     def run(self, *command):
         return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=60)
@@ -39,7 +39,7 @@ class Container:
     def start(self, *command):
         """With its listeners on loopback."""
         port = _free_ports()
-        flags = ["--amqp", str(port), "--http", str(port + 1)]
+        flags = ["--amqp", f"127.0.0.1:{port}", "--http", f"127.0.0.1:{port + 1}"]
         self.process = subprocess.Popen([*(command or ["broker"]), *flags], env=self.env)
         assert self.run("ctl", "await_startup", "-t", "30").returncode == 0
 
@@ -117,6 +117,33 @@ def test_data_goes_to_the_volume_that_is_mounted(container, volume):
     container.start()
     assert os.listdir(container.root / volume / "leveret") and not os.listdir(container.root / "var/lib/leveret")
     assert (container.root / "var/lib/rabbitmq/mnesia/rabbit@old/schema.DAT").read_text() == "kept"
+
+
+def test_a_nodes_own_folder_may_be_the_volume(container):
+    container.mount("var/lib/rabbitmq/mnesia/rabbit@old")
+    assert container.data_dir() == "var/lib/rabbitmq/mnesia/rabbit@old/leveret"
+
+
+@pytest.mark.parametrize("variable", ["RABBITMQ_MNESIA_BASE", "RABBITMQ_MNESIA_DIR"])
+def test_a_named_folder_is_used_only_if_it_is_in_a_volume(container, variable):
+    container.mount("", "overlay")
+    container.env[variable] = container.root / "my data/node"
+    assert container.data_dir() == "var/lib/leveret"
+    assert "in no lasting volume" in container.run("broker", "--check-config").stderr
+    container.mount("my\\040data")
+    assert container.data_dir() == "my data/node/leveret"
+
+
+@pytest.mark.parametrize("kind", [{"kind": "tmpfs"}, {"source": "/pods/1/volumes/kubernetes.io~empty-dir/home"}])
+def test_a_volume_that_does_not_last_is_passed_over(container, kind):
+    container.mount("var/lib/rabbitmq", **kind)
+    assert container.data_dir() == "var/lib/leveret"
+
+
+def test_a_plugin_that_is_not_built_in_gets_a_warning(container):
+    container.write("etc/rabbitmq/enabled_plugins", "\ufeff% rabbitmq_stomp\r\n[rabbitmq_management,\r\n rabbitmq_mqtt].")
+    (warning,) = container.run("broker", "--check-config").stderr.splitlines()
+    assert "plugin rabbitmq_mqtt is not built" in warning
 
 
 def test_data_that_exists_is_never_passed_over(container):
