@@ -85,7 +85,7 @@ pub enum Command {
     #[command(after_help = examples!["ctl is_running --formatter json"])]
     IsRunning,
 
-    /// Say whether the broker is still starting
+    /// Say whether the broker is still starting; one that is opening its data answers once it has
     #[command(after_help = examples!["ctl is_booting"])]
     IsBooting,
 

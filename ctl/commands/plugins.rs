@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::examples;
 use crate::{
-    client::Dialer,
+    client::{Client, Dialer},
     error::{Error, Exit, Result},
     options::Options,
     output::{self, Output},
@@ -23,8 +23,12 @@ use crate::{
 #[command(rename_all = "snake_case", defer = true)]
 pub enum Command {
     /// Ask for RabbitMQ's plugins, some of which are built in; this is `rabbitmq-plugins`
-    #[command(subcommand)]
-    Plugins(Action),
+    Plugins {
+        #[command(subcommand)]
+        action: Action,
+        #[command(flatten)]
+        mode: Mode,
+    },
 }
 
 #[derive(Subcommand)]
@@ -44,8 +48,6 @@ pub enum Action {
         /// The plugins' names
         #[arg(value_name = "PLUGIN")]
         names: Vec<String>,
-        #[command(flatten)]
-        mode: Mode,
     },
 
     /// Succeed if none of these plugins is built in; for one that is, say how its use is decided
@@ -84,18 +86,22 @@ pub struct Selection {
     /// Every built-in plugin
     #[arg(long, conflicts_with = "names")]
     all: bool,
-    #[command(flatten)]
-    mode: Mode,
 }
 
 #[derive(Args)]
 pub struct Mode {
     /// Fail if no broker is running
-    #[arg(long)]
+    #[arg(long, global = true)]
     online: bool,
     /// Succeed even if no broker is running, which is the default
-    #[arg(long, conflicts_with = "online")]
+    #[arg(long, global = true, conflicts_with = "online")]
     offline: bool,
+}
+
+impl Mode {
+    async fn reach(&self, dialer: &Dialer) -> Result<Option<Client>> {
+        if self.online { dialer.connect().await.map(Some) } else { dialer.find().await }
+    }
 }
 
 impl Selection {
@@ -106,11 +112,11 @@ impl Selection {
 
 impl Command {
     pub async fn run(self, options: &Options) -> Result {
-        let (Self::Plugins(action), dialer, out) = (self, Dialer::new(options)?, Output::new(options));
+        let (Self::Plugins { action, mode }, dialer, out) = (self, Dialer::new(options)?, Output::new(options));
         match action {
-            Action::List(listing) => list(&dialer, out, &listing).await,
-            Action::Enable(selection) => enable(&dialer, out, selection.names(), &selection.mode, false).await,
-            Action::Set { names, mode } => {
+            Action::List(listing) => list(&dialer, out, &listing, &mode).await,
+            Action::Enable(selection) => enable(&dialer, out, selection.names(), &mode, false).await,
+            Action::Set { names } => {
                 enable(&dialer, out, names, &mode, true).await?;
                 output::warn("the other built-in plugins stay on; `list --verbose` says how each comes to be used");
                 Ok(())
@@ -122,7 +128,7 @@ impl Command {
                 None => out.note("Plugin configuration unchanged: Leveret does not have these plugins"),
             },
             Action::IsEnabled(selection) => {
-                if !selection.mode.offline {
+                if !mode.offline {
                     dialer.connect().await?;
                 }
                 report(out, &built_in(&selection.names(), Exit::Unavailable)?)
@@ -141,16 +147,15 @@ fn report(out: Output, plugins: &[&Plugin]) -> Result {
 
 async fn enable(dialer: &Dialer, out: Output, names: Vec<String>, mode: &Mode, replace: bool) -> Result {
     let plugins = built_in(&names, Exit::Software)?;
-    let client = if mode.online { Some(dialer.connect().await?) } else { dialer.find().await? };
-    if let Some(client) = client {
+    if let Some(client) = mode.reach(dialer).await? {
         client.node().enable_plugins(EnablePluginsRequest { names, replace }).await?;
     }
     report(out, &plugins)
 }
 
-async fn list(dialer: &Dialer, out: Output, listing: &Listing) -> Result {
+async fn list(dialer: &Dialer, out: Output, listing: &Listing, mode: &Mode) -> Result {
     let pattern = Pattern::new(&listing.pattern).map_err(|error| Error::new(Exit::Data, error.to_string()))?;
-    let (is_running, named) = match dialer.find().await? {
+    let (is_running, named) = match mode.reach(dialer).await? {
         Some(client) => (true, client.node().get_features(Empty {}).await?.into_inner().enabled_plugins),
         None => (false, Vec::new()),
     };

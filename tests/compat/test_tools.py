@@ -90,6 +90,7 @@ def test_a_plugin_is_enabled_only_if_it_is_built_in(own_node):
     assert named() == ["rabbitmq_management"]
     node.kill()
     node.tool("rabbitmq-plugins", "enable", "--offline", "rabbitmq_management")
+    node.tool("rabbitmq-plugins", "--offline", "enable", "rabbitmq_management")
     node.tool("rabbitmq-plugins", "enable", "--online", "rabbitmq_management", code=69)
 
 
