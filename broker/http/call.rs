@@ -82,34 +82,53 @@ impl Call {
         }
     }
 
-    fn sees(&self, vhost: &str) -> bool {
-        self.has(Tag::Monitoring) || self.admin.may_enter(&self.identity, vhost)
+    /// Whether the user may see what is in a vhost: its queues, exchanges, bindings, consumers and policies.
+    fn sees_into(&self, vhost: &str) -> bool {
+        self.has(Tag::Administrator) || self.admin.may_enter(&self.identity, vhost)
     }
 
-    /// The vhost that is named, if it exists and the user may see it.
-    pub fn vhost(&self) -> Result<&str> {
+    /// Whether the user may see a vhost from outside: its totals and its connections.
+    fn watches(&self, vhost: &str) -> bool {
+        self.has(Tag::Monitoring) || self.sees_into(vhost)
+    }
+
+    fn named_vhost(&self, is_allowed: fn(&Self, &str) -> bool) -> Result<&str> {
         let (name, user) = (&*self.names.vhost, &self.user.name);
         self.admin.scope(Some(name))?;
         let refusal = || Refusal::not_allowed(format_args!("access to vhost '{name}' refused for user '{user}'"));
-        self.sees(name).then_some(name).ok_or_else(refusal)
+        is_allowed(self, name).then_some(name).ok_or_else(refusal)
     }
 
-    /// The vhost that is named, or else all that the user may see.
-    pub fn scope(&self) -> Result<Scope> {
-        if self.names.vhost.is_empty() {
-            Ok(self.visible_vhosts())
-        } else {
-            Ok(self.admin.scope(Some(self.vhost()?))?)
+    fn named_or_all(&self, is_allowed: fn(&Self, &str) -> bool) -> Result<Scope> {
+        match given(&self.names.vhost) {
+            Some(_) => Ok(self.admin.scope(Some(self.named_vhost(is_allowed)?))?),
+            None => Ok(self.admin.all_vhosts().filter(|name| is_allowed(self, name))),
         }
     }
 
+    /// The vhost that is named, if it exists and the user may see into it.
+    pub fn vhost(&self) -> Result<&str> {
+        self.named_vhost(Self::sees_into)
+    }
+
+    /// The vhost that is named, or else all that the user may see into.
+    pub fn scope(&self) -> Result<Scope> {
+        self.named_or_all(Self::sees_into)
+    }
+
+    /// As [`Call::scope`], for totals.
+    pub fn watched_scope(&self) -> Result<Scope> {
+        self.named_or_all(Self::watches)
+    }
+
+    /// Every vhost whose name and totals the user may see.
     pub fn visible_vhosts(&self) -> Scope {
-        self.admin.all_vhosts().filter(|name| self.sees(name))
+        self.admin.all_vhosts().filter(|name| self.watches(name))
     }
 
     /// Picks the connections to the vhost that is named, or else to any. Only a monitor sees those of other users.
     pub fn clients(&self) -> Result<ClientFilter<'_>> {
-        let vhost = given(&self.names.vhost).map(|_| self.vhost()).transpose()?;
+        let vhost = given(&self.names.vhost).map(|_| self.named_vhost(Self::watches)).transpose()?;
         Ok(ClientFilter { id: None, vhost, user: (!self.has(Tag::Monitoring)).then_some(&*self.user.name) })
     }
 

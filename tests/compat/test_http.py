@@ -149,6 +149,14 @@ def test_other_users_connections_are_for_monitors_to_see_and_administrators_to_c
     connection.channel().close()
 
 
+def test_a_monitor_lists_the_queues_only_of_vhosts_where_it_has_permissions(api, name, mq):
+    queue, monitor = mq.queue(), api.user(name("monitor"), "monitoring")
+    assert [monitor.get(path) for path in ("queues", "exchanges", "bindings", "policies")] == [[]] * 4
+    assert monitor.code("GET", f"queues/%2F/{queue}") == 401
+    api.ok("PUT", f"permissions/%2F/{name('monitor')}", dict.fromkeys(["configure", "write", "read"], "^$"))
+    assert monitor.code("GET", f"queues/%2F/{queue}") == 200
+
+
 # Monitoring
 
 

@@ -65,7 +65,7 @@ async fn alarms(Call { admin, .. }: Call) -> Reply {
 }
 
 async fn running(call: Call) -> Reply {
-    call.scope()?;
+    call.watched_scope()?;
     is_running(&call.admin)
 }
 

@@ -30,7 +30,7 @@ fn describe(call: &Call, VhostRow { spec, default_queue_type: queue_type, scope 
 }
 
 fn all(call: &Call) -> Result<Vec<Value>> {
-    Ok(call.admin.list_vhosts(&call.scope()?).iter().map(|vhost| describe(call, vhost)).collect())
+    Ok(call.admin.list_vhosts(&call.watched_scope()?).iter().map(|vhost| describe(call, vhost)).collect())
 }
 
 pub fn list(call: &Call) -> Reply {

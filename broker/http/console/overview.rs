@@ -12,7 +12,7 @@ use crate::http::tag::Tag;
 use crate::resources::Alarm;
 
 pub fn page(call: &Call) -> Result<Page> {
-    let vhosts = call.scope()?;
+    let vhosts = call.watched_scope()?;
     let totals = Totals::of(&vhosts, &call.admin.list_connections(call.clients()?));
     let figures = [
         ("Ready", totals.ready),
