@@ -18,7 +18,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 pub use self::batch::{Batch, Move, Receipt};
-pub use self::editor::{Additions, Editor, import};
+pub use self::editor::{Additions, Editor, import, validate_queue};
 pub use self::publisher::{Publish, Publisher, ttl_of};
 pub use self::stored::recover;
 use crate::access::{Grant, Permission, ResourceKind};

@@ -131,3 +131,11 @@ def test_an_import_keeps_the_user_limits_that_it_does_not_name(node, name, tmp_p
     node.ctl("import_definitions", tmp_path / "users.json")
     limits = node.ctl("-s", "list_user_limits", "--user", user).stdout
     assert json.loads(limits) == {"max-connections": 3, "max-channels": 5}
+
+
+@pytest.mark.beyond
+def test_an_import_cannot_give_the_undeliverable_queue_a_ttl(own_node):
+    queue = {"name": "leveret.undeliverable", "vhost": "/", "durable": True, "auto_delete": False}
+    text = json.dumps({"queues": [{**queue, "arguments": {"x-message-ttl": 1}}]})
+    refused = own_node().ctl("import_definitions", stdin=text, code=None)
+    assert (refused.returncode > 0, "x-message-ttl" in refused.stderr) == (True, True)

@@ -20,7 +20,7 @@ use crate::error::RESERVED_PREFIX;
 use crate::policy::{Policies, PolicyKind};
 use crate::queue::spec::{QueueSpec, TYPE_ARGUMENT};
 use crate::routing::{Binding, Destination, ExchangeSpec, Router};
-use crate::vhost::Additions;
+use crate::vhost::{Additions, validate_queue};
 use crate::wire::{Table, Value};
 
 #[derive(Default)]
@@ -326,7 +326,7 @@ impl Planner<'_> {
         }
         let spec =
             QueueSpec { name: name.clone(), durable, exclusive: false, auto_delete, arguments: arguments.sorted() };
-        let spec = spec.validated(&vhost, admin.default_queue_type(&plan.additions.spec))?;
+        let spec = validate_queue(spec, &vhost, admin.default_queue_type(&plan.additions.spec))?;
         if let Some(existing) = plan.model.queue(name) {
             let sameness = existing.check_equivalent(&spec, &vhost);
             return Ok(

@@ -20,7 +20,7 @@ pub struct Additions {
     /// Those of them that the import sets.
     pub policies_set: Vec<Arc<Policy>>,
     pub exchanges: Vec<(ExchangeSpec, Option<Arc<Policy>>)>,
-    /// Each has been [validated](QueueSpec::validated).
+    /// Each has been [validated](super::validate_queue).
     pub queues: Vec<(QueueSpec, Applied)>,
     pub bindings: Vec<Binding>,
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering;
 use parking_lot::RwLockWriteGuard;
 
 pub use self::import::{Additions, import};
+pub use self::queues::validate_queue;
 use super::stored::{StoredBinding, StoredDrain, StoredExchange, StoredPolicy, StoredQueue};
 use super::{Actor, Topology, VHost, VHostSpec};
 use crate::access::Grant;

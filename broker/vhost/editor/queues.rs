@@ -39,15 +39,20 @@ impl VHost {
     }
 }
 
+/// The declaration as it would be kept, or why it is refused. [`UNDELIVERABLE`] can be declared in one way only.
+pub fn validate_queue(spec: QueueSpec, vhost: &str, default_type: QueueType) -> Result<QueueSpec, BrokerError> {
+    if spec.name == UNDELIVERABLE {
+        let fixed = QueueSpec::new(UNDELIVERABLE).validated(vhost, QueueType::Classic)?;
+        return fixed.check_equivalent(&spec.validated(vhost, QueueType::Classic)?, vhost).map(|()| fixed);
+    }
+    spec.validated(vhost, default_type)
+}
+
 impl Editor<'_> {
-    /// The declaration as it would be kept, or why it is refused.
+    /// See [`validate_queue`].
     pub fn validate_queue(&self, spec: QueueSpec) -> Result<QueueSpec, BrokerError> {
-        let vhost = &self.vhost.name;
-        if spec.name == UNDELIVERABLE {
-            let fixed = QueueSpec::new(UNDELIVERABLE).validated(vhost, QueueType::Classic)?;
-            return fixed.check_equivalent(&spec.validated(vhost, QueueType::Classic)?, vhost).map(|()| fixed);
-        }
-        spec.validated(vhost, self.topology.spec.default_queue_type.unwrap_or(self.vhost.shared.default_queue_type))
+        let default_type = self.topology.spec.default_queue_type.unwrap_or(self.vhost.shared.default_queue_type);
+        validate_queue(spec, &self.vhost.name, default_type)
     }
 
     /// Returns the queue, and whether it is new. `server_named` allows a new name under the reserved prefix.
