@@ -1,7 +1,7 @@
 //! Bytes received and not yet acted on.
 
 /// An idle connection keeps this much.
-const SMALLEST: usize = 2 << 10;
+const SMALLEST: usize = 1 << 10;
 
 #[derive(Default)]
 pub struct Input {

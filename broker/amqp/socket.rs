@@ -1,7 +1,7 @@
 //! The task that joins a [`Connection`] to a socket and a timer.
 
 use std::future::poll_fn;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -59,36 +59,42 @@ impl Transport for TlsStream<TcpStream> {
     }
 }
 
-/// Serves one client until its connection ends.
-pub async fn serve<T: Transport>(node: Arc<Node>, stream: T, ends: Ends) {
+/// Serves one client until its connection ends. Whatever lives across an `await` here is paid for by every connection.
+pub async fn serve<T: Transport>(node: Arc<Node>, mut stream: T, ends: Ends) {
+    let client_hangs_up = {
+        let timer = pin!(tokio::time::sleep(Duration::ZERO));
+        let connection = new_connection(&node, &stream, ends);
+        let mut task = Task { node: &node, connection, stream: &mut stream, timer, timer_set_for: NEVER };
+        while poll_fn(|context| task.turn(context)).await {
+            tokio::task::yield_now().await;
+        }
+        task.connection.was_closed_by_client()
+    };
+    _ = Box::pin(tokio::time::timeout(LINGER, linger(stream, client_hangs_up))).await;
+}
+
+fn new_connection(node: &Arc<Node>, stream: &impl Transport, ends: Ends) -> Connection {
     let mut connection = Connection::new(node.clone(), ends, node.clock().now());
     connection.tls = stream.tls_session().map(Box::new);
     connection.certify(stream.peer_certificate().and_then(|der| node.config.logins.certificate_name.read(der)));
-    let timer = pin!(tokio::time::sleep(Duration::ZERO));
-    let mut task = Task { node: &node, connection, stream, timer, timer_set_for: NEVER };
-    while poll_fn(|context| task.turn(context)).await {
-        tokio::task::yield_now().await;
+    connection
+}
+
+async fn linger(mut stream: impl Transport, client_hangs_up: bool) -> io::Result<()> {
+    // A client that asked to close takes a hang-up so soon after `close-ok` for an error.
+    if client_hangs_up {
+        stream.flush().await?
+    } else {
+        stream.shutdown().await?
     }
-    let Task { mut stream, connection, .. } = task;
-    let client_hangs_up = connection.was_closed_by_client();
-    drop(connection);
-    let linger = async {
-        // A client that asked to close takes a hang-up so soon after `close-ok` for an error.
-        if client_hangs_up {
-            stream.flush().await?
-        } else {
-            stream.shutdown().await?
-        }
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
-        stream.shutdown().await
-    };
-    _ = tokio::time::timeout(LINGER, linger).await;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+    stream.shutdown().await
 }
 
 struct Task<'a, T> {
     node: &'a Node,
     connection: Connection,
-    stream: T,
+    stream: &'a mut T,
     timer: Pin<&'a mut Sleep>,
     timer_set_for: Micros,
 }

@@ -183,7 +183,7 @@ impl Channels {
     /// Gives back all that the connection holds of the broker's. It may be called again.
     pub fn release_all(&mut self) {
         self.commit();
-        // Otherwise what one channel gives back would be dealt to the next, and count as delivered twice.
+        // Otherwise what one channel gives back would be assigned to the next, and count as delivered twice.
         self.open.iter().for_each(Channel::suspend_consumers);
         self.open.numbers().into_iter().for_each(|number| self.release(number));
         let session = &mut self.session;
