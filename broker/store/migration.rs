@@ -118,6 +118,8 @@ pub struct Migration {
     stopped_cleanly: bool,
     /// How many keys each queue has had.
     key_serials: HashMap<QueueId, u64>,
+    /// The marks of messages that are on their way to a dead-letter exchange.
+    leaving: HashMap<(QueueId, BlockId, usize), OldMark>,
     /// The old checkpoint's keys, each with the position of its queue's image.
     pub keys: Vec<(Position, QueueId, QueueChange)>,
 }
@@ -125,7 +127,7 @@ pub struct Migration {
 impl Migration {
     pub fn new(names: &[String]) -> Self {
         let stopped_cleanly = names.iter().any(|name| name == CLEAN_STOP);
-        Self { stopped_cleanly, key_serials: HashMap::new(), keys: Vec::new() }
+        Self { stopped_cleanly, key_serials: HashMap::new(), leaving: HashMap::new(), keys: Vec::new() }
     }
 
     pub fn checkpoint(&mut self, payload: &[u8], segments: &Segments) -> Result<Checkpoint, OpenError> {
@@ -135,7 +137,7 @@ impl Migration {
             if rest.is_empty() { Vec::new() } else { postcard::from_bytes(rest).map_err(lost)? };
         let (mut stored_marks, mut queues) = (stored_marks.into_iter(), Vec::new());
         for OldQueue { id, position, blocks_made, blocks, keys } in old.queues {
-            let block = |block| self.block(block, stored_marks.next().flatten(), segments).map(ImagePart::Block);
+            let block = |block| self.block(id, block, stored_marks.next().flatten(), segments).map(ImagePart::Block);
             let parts = blocks.into_iter().map(block).collect::<io::Result<_>>()?;
             queues.push(QueueImage { id, position, blocks_made, parts });
             for key in keys {
@@ -147,13 +149,20 @@ impl Migration {
         Ok(Checkpoint { position: old.position, definitions, queues, ..Checkpoint::default() })
     }
 
-    fn block(&self, old: OldBlock, stored: Option<OldStoredMarks>, segments: &Segments) -> io::Result<BlockImage> {
+    fn block(
+        &mut self,
+        queue: QueueId,
+        old: OldBlock,
+        stored: Option<OldStoredMarks>,
+        segments: &Segments,
+    ) -> io::Result<BlockImage> {
         let stored = stored.map_or(Ok(Vec::new()), |stored| read_marks(&stored, segments))?;
         let is_live = |state: &DeliveryState| {
             old.words.get(usize::from(state.word)).is_none_or(|(live, _)| live & state.mask != 0)
         };
         // Those in the checkpoint replace those in a segment.
         let newest: BTreeMap<_, _> = stored.into_iter().chain(old.marks).map(|mark| (mark.index, mark)).collect();
+        newest.values().for_each(|mark| self.note_mark(queue, old.id, *mark));
         let states = newest.into_values().map(DeliveryState::from).filter(is_live).collect();
         let word = |&(durable, delivered): &(u64, u64)| WordImage { durable, transient: 0, delivered };
         Ok(BlockImage {
@@ -170,6 +179,23 @@ impl Migration {
         })
     }
 
+    fn note_mark(&mut self, queue: QueueId, block: BlockId, mark: OldMark) {
+        if matches!(mark.fate, OldFate::Rejected | OldFate::OverDeliveryLimit) {
+            self.leaving.insert((queue, block, mark.index.into()), mark);
+        }
+    }
+
+    /// Makes the messages of `run` ready. A wake would also reach their neighbours that are leaving for the same
+    /// reason, and those must still leave, so such messages are taken out one by one first.
+    fn wake(&mut self, queue: QueueId, run: Run) -> Vec<QueueChange> {
+        let leaving = run.indexes().filter_map(|index| self.leaving.remove(&(queue, run.block, index)));
+        let requeue = |mark| QueueChange::SetState {
+            block: run.block,
+            state: OldMark { fate: OldFate::Requeued, ..mark }.into(),
+        };
+        leaving.map(requeue).chain([QueueChange::Wake(run)]).collect()
+    }
+
     fn key(&mut self, queue: QueueId, OldKey { digest, expiry }: OldKey) -> QueueChange {
         let next = self.key_serials.entry(queue).or_default();
         *next += 1;
@@ -182,13 +208,12 @@ impl Migration {
         let (old, rest) = postcard::take_from_bytes::<Vec<OldChange>>(payload).ok()?;
         change::decode_messages(rest, messages)?;
         // A purge gave the bytes of all its runs to the first, so all are woken before any is settled.
-        let wake = |change: &OldChange| match change {
-            OldChange::Queue(id, OldQueueChange::Settle { run, .. }) => {
-                Some(Change::Queue(*id, QueueChange::Wake(*run)))
+        let mut changes = Vec::new();
+        for change in &old {
+            if let OldChange::Queue(id, OldQueueChange::Settle { run, .. }) = *change {
+                changes.extend(self.wake(id, run).into_iter().map(|change| Change::Queue(id, change)));
             }
-            _ => None,
-        };
-        let mut changes: Vec<_> = old.iter().filter_map(wake).collect();
+        }
         for change in old {
             let (id, change) = match change {
                 OldChange::Queue(id, change) => (id, change),
@@ -208,12 +233,13 @@ impl Migration {
                     vec![QueueChange::Append(arrival), frontier]
                 }
                 OldQueueChange::Settle { run, body_bytes } => {
-                    vec![QueueChange::Wake(run), QueueChange::Settle { run, body_bytes }]
+                    [self.wake(id, run), vec![QueueChange::Settle { run, body_bytes }]].concat()
                 }
                 OldQueueChange::DropBlocks { first, last } => vec![QueueChange::DropBlocks { first, last }],
                 OldQueueChange::Mark { block, mark } => {
-                    let wake = QueueChange::Wake(Run::single(block, mark.index.into()));
-                    vec![wake, QueueChange::SetState { block, state: mark.into() }]
+                    let wake = self.wake(id, Run::single(block, mark.index.into()));
+                    self.note_mark(id, block, mark);
+                    [wake, vec![QueueChange::SetState { block, state: mark.into() }]].concat()
                 }
                 OldQueueChange::Key(key) => vec![self.key(id, key)],
             };
@@ -243,4 +269,23 @@ fn read_marks(stored: &OldStoredMarks, segments: &Segments) -> io::Result<Vec<Ol
         }
     }
     Ok(marks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settling_a_rejected_message_leaves_its_rejected_neighbour_on_its_way() {
+        // As 0.1.0 encoded them: a list of one change to queue 7, whose variant follows.
+        let mark = |index| vec![1, 2, 7, 3, 0, index, 5, 1, 2];
+        let run = Run::single(0, 0);
+        let settle = postcard::to_extend(&(run, 5_u32), vec![1, 2, 7, 1]).unwrap();
+        let mut migration = Migration::new(&[]);
+        let [.., (_, changes)] =
+            [mark(0), mark(1), settle].map(|record| migration.decode(&record, &mut Records::default()).unwrap());
+        let state = DeliveryState { word: 0, mask: 1, body_bytes: 5, delivery_count: 1, outcome: Outcome::Requeued };
+        assert_eq!(changes[0], Change::Queue(7, QueueChange::SetState { block: 0, state }));
+        assert_eq!(changes.last(), Some(&Change::Queue(7, QueueChange::Settle { run, body_bytes: 5 })));
+    }
 }
