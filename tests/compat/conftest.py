@@ -5,7 +5,7 @@ import uuid
 import pytest
 from amqp_helpers import Client, Wire
 from node import IS_RABBITMQ, Node
-from small_disk import Disk, run
+from small_disk import Disk, Unsupported, run
 from strain import build_shim
 
 
@@ -43,13 +43,16 @@ def own_node():
 
 @pytest.fixture
 def on_disk(tmp_path, monkeypatch):
-    """`on_disk(size, *conf_lines)` starts a broker on a disk of its own."""
+    """`on_disk(size, *conf_lines, **kind)` starts a broker on a disk of its own. `kind` goes to `Disk`."""
     if os.geteuid() != 0:
         pytest.skip("mounting needs root")
     made = []
 
-    def start(size, *conf):
-        disk = Disk(tmp_path, size)
+    def start(size, *conf, **kind):
+        try:
+            disk = Disk(tmp_path, size, **kind)
+        except Unsupported as cause:
+            pytest.skip(str(cause))
         made.append(disk.unmount)
         monkeypatch.setenv("TMPDIR", str(disk.mount_point))
         monkeypatch.setattr(tempfile, "tempdir", str(disk.mount_point))

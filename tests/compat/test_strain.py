@@ -9,6 +9,7 @@ import threading
 import time
 
 import pytest
+import requests
 from amqp_helpers import Client, Wire, frame, method
 from node import wait_for
 from pika import spec
@@ -282,6 +283,8 @@ def test_messages_that_cannot_be_read_are_shown_and_only_an_operator_drops_them(
     assert drain(node, "q") == []
     wait_for(lambda: depth(node, "q", "messages_unreadable") == 5000)
     assert "cannot be read from disk: 5000" in node.ctl("status").stdout
+    metrics = requests.get(f"{node.http}/metrics", auth=("guest", "guest")).text
+    assert "\nleveret_messages_unreadable 5000\n" in metrics
     assert "Dropped 5000 messages" in node.ctl("drop_unreadable", "q").stdout
     node.restart()
     assert node.ctl("-s", "list_queues", "messages", "messages_unreadable").stdout.split() == ["0", "0"]
