@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::{Compactor, Node, Upkeep};
+use crate::ledger::Pressure;
 use crate::queue::PageOut;
 
 /// Workers spend their time waiting for reads, so there are more of them than a small machine has cores.
@@ -67,12 +68,18 @@ fn maintain_queues(node: &Node, _: &AtomicBool) {
 
 fn watch(node: &Node, stopping: &AtomicBool) {
     let (memory, mut brisk_until) = (node.memory(), Instant::now());
+    let mut had_alarm = false;
     while !stopping.load(Relaxed) {
         let (before, room_wanted) = (memory.paged_out(), memory.take_room_wanted());
         if node.resources.measure() {
             node.page_out(PageOut::All);
         } else if room_wanted {
             node.page_out(PageOut::Cached);
+        }
+        let has_alarm = memory.pressure() == Pressure::Alarm;
+        if std::mem::replace(&mut had_alarm, has_alarm) && !has_alarm {
+            // The alarm capped consumers that have no prefetch limit. Any step of their queue lifts that.
+            node.all_backlogs().iter().for_each(|queue| queue.update(|_| ()));
         }
         thread::park_timeout(if Instant::now() < brisk_until { BRISK } else { RELAXED });
         if memory.paged_out() > before || memory.is_over_ceiling() || room_wanted {
@@ -81,18 +88,17 @@ fn watch(node: &Node, stopping: &AtomicBool) {
     }
 }
 
-/// Logs the first failure of a row.
-fn report<T>(outcome: &io::Result<T>, is_failing: &mut bool, work: &str) {
-    if let Err(error) = outcome
-        && !*is_failing
-    {
+/// Logs a failure unless it is the same as the `last`.
+fn report<T>(outcome: &io::Result<T>, last: &mut Option<String>, work: &str) {
+    let failure = outcome.as_ref().err().map(io::Error::to_string);
+    if let Some(error) = failure.as_ref().filter(|_| failure != *last) {
         tracing::error!("{work} failed, and will be tried again: {error}");
     }
-    *is_failing = outcome.is_err();
+    *last = failure;
 }
 
 fn keep_up(node: &Node, stopping: &AtomicBool) -> Upkeep {
-    let (mut upkeep, mut is_failing, mut unsaved_skew) = (Upkeep::default(), false, None);
+    let (mut upkeep, mut last_failure, mut unsaved_skew) = (Upkeep::default(), None, None);
     while !stopping.load(Relaxed) {
         if let Some(skew) = node.clock().notice_jump() {
             tracing::info!("the system clock has been set; deadlines are not affected");
@@ -101,7 +107,7 @@ fn keep_up(node: &Node, stopping: &AtomicBool) -> Upkeep {
         // Once it is stored, a restart moves no deadline either.
         unsaved_skew.take_if(|skew| node.store().store_clock_skew(*skew).is_ok());
         let outcome = upkeep.step(&**node);
-        report(&outcome, &mut is_failing, "the store's upkeep");
+        report(&outcome, &mut last_failure, "the store's upkeep");
         let is_busy = outcome.is_ok_and(|is_busy| is_busy);
         thread::park_timeout(if is_busy { BRISK } else { RELAXED });
     }
@@ -109,9 +115,9 @@ fn keep_up(node: &Node, stopping: &AtomicBool) -> Upkeep {
 }
 
 fn compact(node: &Node, stopping: &AtomicBool) {
-    let (mut compactor, mut is_failing) = (Compactor::default(), false);
+    let (mut compactor, mut last_failure) = (Compactor::default(), None);
     while !stopping.load(Relaxed) {
-        report(&compactor.step(&**node, || stopping.load(Relaxed)), &mut is_failing, "compaction");
+        report(&compactor.step(&**node, || stopping.load(Relaxed)), &mut last_failure, "compaction");
         thread::park_timeout(2 * RELAXED);
     }
 }

@@ -31,7 +31,7 @@ impl Queue {
     /// Sets aside what could not be read, or returns the error if the queue should wait for it to pass.
     pub(super) fn conclude_read(&self, step: &mut Step, block: BlockId, failures: Vec<Failure>) -> io::Result<()> {
         if failures.is_empty() {
-            step.note_read();
+            step.note_read(block);
         }
         for failure in failures {
             let cause = failure.cause.to_string();
@@ -127,7 +127,7 @@ impl Queue {
         blocks: Vec<(BlockId, Vec<Piece>)>,
     ) -> io::Result<Vec<(BlockId, Directories)>> {
         blocks.iter().flat_map(|(_, pieces)| pieces).for_each(|piece| piece.will_read_directory(self.segments()));
-        let (mut all, mut has_read) = (Vec::with_capacity(blocks.len()), false);
+        let mut all = Vec::with_capacity(blocks.len());
         for (id, pieces) in blocks {
             let mut read = Directories::default();
             for piece in pieces {
@@ -135,7 +135,6 @@ impl Queue {
                     Ok(slots) => {
                         read.slots.extend(slots);
                         read.pieces.push(piece);
-                        has_read = true;
                     }
                     Err(cause) => {
                         let failure = Failure { messages: Mask::all_of(&piece.indexes()), bytes: piece.size(), cause };
@@ -144,9 +143,6 @@ impl Queue {
                 }
             }
             all.push((id, read));
-        }
-        if has_read {
-            self.update(|step| step.note_read());
         }
         Ok(all)
     }

@@ -61,12 +61,16 @@ impl<'a> Step<'a> {
         let mut inner = queue.inner.lock();
         debug_assert!(inner.state.changes.is_empty(), "the last step was not finished");
         let now = queue.services.clock.now();
-        inner.state.observe(now, &queue.services.memory);
+        inner.state.observe(now, &queue.services.memory, queue.services.store.space().is_exhausted());
         Self { queue, inner, now }
     }
 
     #[inline]
     pub fn finish(mut self) {
+        // This writes whole messages, so it waits for the journal as a publisher would.
+        if self.has_some_for_back() && !self.queue.services.store.is_congested() {
+            self.inner.state.send_to_back();
+        }
         self.inner.state.decide();
         self.journal();
         self.schedule();
@@ -184,9 +188,8 @@ impl<'a> Step<'a> {
         let [reading, moving, paging] = *paused_until;
         let deadline = state.next_sweep().checked_next_multiple_of(scheduler::TICK).unwrap_or(NEVER);
         let next = (deadline.min(at_once_if(state.wants_reads())).min(state.next_retry()).max(reading))
-            .min(at_once_if(state.has_departures()).max(moving))
+            .min(at_once_if(state.has_departures() || state.can_send_to_back()).max(moving))
             .min(at_once_if(state.needs_paging()).max(paging))
-            .min(at_once_if(state.can_send_to_back()))
             .min(state.idle_at())
             .min(state.ends_at());
         if next <= self.now {

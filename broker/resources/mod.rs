@@ -143,7 +143,8 @@ impl Resources {
     #[inline]
     pub fn alarms(&self) -> impl Iterator<Item = Alarm> + use<> {
         let memory = (self.services.memory.pressure() == Pressure::Alarm).then_some(Alarm::Memory);
-        memory.into_iter().chain(self.services.store.space().is_low().then_some(Alarm::Disk))
+        let store = &self.services.store;
+        memory.into_iter().chain((store.space().is_low() || store.is_stuck()).then_some(Alarm::Disk))
     }
 
     pub fn is_paging(&self) -> bool {
@@ -198,7 +199,7 @@ impl Resources {
         store.limit_replay(memory.share(Use::Replay));
 
         let alarms: Vec<_> = self.alarms().collect();
-        watch.announce(&alarms);
+        watch.announce(&alarms, store.space().is_low());
         if alarms.is_empty() {
             self.blocked.lock().drain().for_each(|(_, waker)| waker.wake());
             self.cleared.notify_waiters();
@@ -211,11 +212,15 @@ impl Resources {
 }
 
 impl Watch {
-    fn announce(&mut self, alarms: &[Alarm]) {
+    fn announce(&mut self, alarms: &[Alarm], is_disk_low: bool) {
         let readings = &self.readings;
         for alarm in alarms.iter().filter(|alarm| !self.announced.contains(alarm)) {
             let (amount, state, limit) = match alarm {
                 Alarm::Memory => (readings.resident_memory, "in use", readings.watermark_bytes()),
+                Alarm::Disk if !is_disk_low => {
+                    tracing::warn!("disk alarm: checkpoints cannot be written; publishers are blocked");
+                    continue;
+                }
                 Alarm::Disk => (readings.free_disk, "free", readings.disk_limit_bytes()),
             };
             let [amount, limit] = [amount, limit].map(|bytes| ByteSize(bytes).display().si());

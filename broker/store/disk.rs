@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use memmap2::MmapMut;
-use rustix::fs::{Advice, FallocateFlags, OFlags};
+use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags};
 use rustix::io::ReadWriteFlags;
 
 use super::OpenError;
@@ -18,6 +18,12 @@ pub trait Disk: Send + Sync {
     /// Makes an empty file, replacing any of that name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    fn open_for_reading(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open(name)
+    }
+    fn size_of(&self, name: &str) -> io::Result<u64> {
+        self.open(name)?.size()
+    }
     /// Opens a file for writes whose memory, offset and length are all multiples of [`PAGE`].
     fn open_unbuffered(&self, name: &str) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
@@ -93,6 +99,14 @@ impl Disk for Folder {
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         self.open_with(name, &mut OpenOptions::new())
+    }
+
+    fn size_of(&self, name: &str) -> io::Result<u64> {
+        Ok(rustix::fs::statat(&self.handle, name, AtFlags::empty())?.st_size.cast_unsigned())
+    }
+
+    fn open_for_reading(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(fs::File::open(self.path.join(name))?))
     }
 
     fn open_unbuffered(&self, name: &str) -> io::Result<Arc<dyn File>> {

@@ -22,7 +22,7 @@ mod whole_file;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -36,7 +36,7 @@ pub use self::checkpoint::Checkpoint;
 pub use self::extent::{Extent, Place, Segment, SegmentId};
 pub use self::image::{BlockImage, Census, ImagePart, IndexPageImage, KeyBounds, QueueImage, WordImage};
 pub use self::journal::{Journal, SYNC_BUCKETS, SyncTimes};
-pub use self::keys::{KeyRun, StoredKey};
+pub use self::keys::{KeyRun, Probe, StoredKey};
 pub use self::open::{Follower, OpenError};
 pub use self::piece::{Layout, Piece, Slot, Span};
 pub use self::position::{Committed, Position};
@@ -90,6 +90,7 @@ pub struct Store {
     checkpointed: AtomicU64,
     checkpoint_interval: AtomicU64,
     longest_interval: AtomicU64,
+    checkpoints_fail: AtomicBool,
 }
 
 /// A checkpoint that is being put together. If it is dropped unfinished, the next one is a full one.
@@ -103,6 +104,7 @@ pub struct Draft<'a> {
     replay_total: u64,
     /// The segments that only the checkpoint before this one needs.
     replaced: Vec<Arc<Segment>>,
+    is_installed: bool,
 }
 
 impl Store {
@@ -197,6 +199,12 @@ impl Store {
             || self.replay_bytes() > 2 * self.checkpoint_interval()
     }
 
+    /// Whether publishers wait for a checkpoint that cannot be written. That may last, so it raises the disk alarm.
+    #[inline]
+    pub fn is_stuck(&self) -> bool {
+        self.checkpoints_fail.load(Relaxed) && self.is_congested()
+    }
+
     /// `is_quiet` says that nothing has been written for a moment, so that one would hold up nobody.
     pub fn needs_checkpoint(&self, is_quiet: bool) -> bool {
         let due_at = if is_quiet { self.least_checkpoint() } else { self.checkpoint_interval() };
@@ -221,14 +229,14 @@ impl Store {
             definitions: catalog.image(is_full),
             ..Checkpoint::default()
         };
-        Draft { checkpoint, is_full, short_pieces: 0, store: self, replay_total, replaced }
+        Draft { checkpoint, is_full, short_pieces: 0, store: self, replay_total, replaced, is_installed: false }
     }
 
     /// Deletes spent segments and makes up the reserves. `is_idle` says that nothing was written for a while.
     pub fn tidy(&self, is_idle: bool) -> io::Result<()> {
         let deleted = self.segments.delete_unused(&self.journal);
         let stocked = self.journal.stock(is_idle);
-        deleted.and(stocked).and_then(|()| self.volume.restore_reserve(self.sizes.journal_file / 4))
+        deleted.and(stocked).and(self.volume.restore_reserve(self.sizes.journal_file / 4))
     }
 }
 
@@ -250,6 +258,7 @@ impl Draft<'_> {
             written => written?,
         };
         self.replaced.clear();
+        self.is_installed = true;
         journal.release_before(self.checkpoint.position);
         self.store.checkpointed.store(self.replay_total, Relaxed);
         let (least, cost) = (sizes.checkpoint_interval, 8 * size + (self.short_pieces * sizes.block / 4) as u64);
@@ -261,5 +270,6 @@ impl Draft<'_> {
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
         self.replaced.iter().for_each(|segment| self.store.segments.replaced(segment));
+        self.store.checkpoints_fail.store(!self.is_installed, Relaxed);
     }
 }

@@ -108,7 +108,7 @@ impl Store {
         let names = disk.list()?;
         let volume = Arc::new(Volume::new(disk, &names, Space::new(sizes.journal_file)));
         let full = Chain::read_full(&volume)?;
-        let segments = Segments::open(volume.clone(), &names, sizes.segment)?;
+        let segments = Segments::open(volume.clone(), &names, sizes.segment);
         let mut migration = Migration::new(&names);
         let (chain, checkpoints) = match &full {
             None if Chain::has_increments(&names) => return Err(OpenError::CheckpointLost),
@@ -156,6 +156,7 @@ impl Store {
             checkpointed: known.unwrap_or_default().start.0.into(),
             checkpoint_interval: sizes.checkpoint_interval.into(),
             longest_interval: u64::MAX.into(),
+            checkpoints_fail: false.into(),
         })
     }
 

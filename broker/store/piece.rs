@@ -52,6 +52,8 @@ impl Span {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Piece {
     first: u16,
+    /// How many messages it holds, not counting gaps. A piece that is known only by its image is taken to have no gaps.
+    held: u16,
     extent: Extent,
     shared: Option<Box<SharedParts>>,
 }
@@ -148,15 +150,21 @@ impl Piece {
         }
         let parts: Vec<_> = stretches.into_iter().map(|stretch| records.bytes(stretch)).chain(bodies).collect();
         let extent = segments.write(&directory, &parts, layout.lifetime)?;
-        Ok(Self::new(indexes.start as u16, extent, shared))
+        let held = layout.kept.within(&indexes).count() as u16;
+        Ok(Self { held, ..Self::new(indexes.start as u16, extent, shared) })
     }
 
     fn new(first: u16, extent: Extent, shared: SharedParts) -> Self {
-        Self { first, extent, shared: (shared != SharedParts::default()).then(|| Box::new(shared)) }
+        let held = (extent.head_len as usize / ENTRY_LEN) as u16;
+        Self { first, held, extent, shared: (shared != SharedParts::default()).then(|| Box::new(shared)) }
     }
 
     pub fn indexes(&self) -> Range<usize> {
         usize::from(self.first)..usize::from(self.first) + self.extent.head_len as usize / ENTRY_LEN
+    }
+
+    pub fn held(&self) -> u16 {
+        self.held
     }
 
     pub fn is_durable(&self) -> bool {

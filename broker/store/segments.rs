@@ -15,7 +15,7 @@ use super::disk::File;
 use super::extent::{Extent, Place, Segment, SegmentId, Unused};
 use super::journal::Journal;
 use super::position::Position;
-use super::volume::{PREAMBLE_LEN, Volume, number_in, preamble};
+use super::volume::{PREAMBLE_LEN, Volume, is_out_of_space, number_in, preamble};
 
 const PREFIX: &str = "segment-";
 const MAGIC: &[u8; 8] = b"LEVERETS";
@@ -33,6 +33,9 @@ pub enum Lifetime {
     Durable,
     /// Durable deduplication keys, which outlive their messages.
     Keys,
+    /// Durable index pages. One that has been loaded keeps its segment until the next checkpoint, which a full disk
+    /// may put off. So they stay apart from messages, whose segments a consumer must be able to free.
+    Index,
 }
 
 impl Lifetime {
@@ -66,7 +69,7 @@ type Active = (Arc<Segment>, Arc<dyn File>);
 struct Writing {
     next_id: SegmentId,
     /// The segment being filled for each [`Lifetime`].
-    active: [Option<Active>; 3],
+    active: [Option<Active>; 4],
     /// These stay open until synced, because only an open descriptor is sure to hear of a failed write-back.
     unsynced: Vec<(Weak<Segment>, Arc<dyn File>)>,
 }
@@ -90,7 +93,7 @@ pub struct Segments {
 }
 
 impl Segments {
-    pub(super) fn open(volume: Arc<Volume>, names: &[String], target_size: u32) -> io::Result<Self> {
+    pub(super) fn open(volume: Arc<Volume>, names: &[String], target_size: u32) -> Self {
         let segments = Self {
             volume,
             target_size,
@@ -105,10 +108,12 @@ impl Segments {
             bytes_written: 0.into(),
         };
         for id in names.iter().filter_map(|name| number_in(name, PREFIX)) {
-            let size = segments.volume.open(&name(id))?.size()?;
-            segments.found(id, size as u32);
+            // One bad file must not stop the start. Its messages are set aside when they are read.
+            let size = segments.volume.size_of(&name(id));
+            let size = size.inspect_err(|error| tracing::error!("cannot look at {}: {error}", name(id)));
+            segments.found(id, size.unwrap_or(PREAMBLE_LEN as u64) as u32);
         }
-        Ok(segments)
+        segments
     }
 
     /// A segment that a checkpoint names. Its file is gone if the journal goes on to settle all that is in it.
@@ -152,7 +157,11 @@ impl Segments {
         let mut writing = self.writing.lock();
         let (segment, file) = self.active(&mut writing, lifetime)?;
         let offset = segment.size();
-        self.volume.spend(len.into(), || file.write_at(&parts, offset.into()))?;
+        if let Err(error) = self.volume.spend(len.into(), || file.write_at(&parts, offset.into())) {
+            // The fault may be this file's alone, so the next try gets another.
+            writing.active[lifetime as usize].take_if(|_| !is_out_of_space(&error));
+            return Err(error);
+        }
         segment.size.store(offset + len, Relaxed);
         self.bytes_on_disk.fetch_add(len.into(), Relaxed);
         self.bytes_written.fetch_add(len.into(), Relaxed);
@@ -274,7 +283,7 @@ impl Segments {
             return Ok(file.clone());
         }
         // Descriptors may be what is lacking, and the next try can have these.
-        let file = self.volume.open(&name(id)).inspect_err(|_| self.readers.lock().clear())?;
+        let file = self.volume.open_for_reading(&name(id)).inspect_err(|_| self.readers.lock().clear())?;
         let mut readers = self.readers.lock();
         if readers.len() >= MOST_OPEN_FOR_READING {
             readers.extract_if(|_, _| true).next();

@@ -52,7 +52,7 @@ pub struct Volume {
     failure: watch::Sender<Option<String>>,
 }
 
-fn is_out_of_space(error: &io::Error) -> bool {
+pub(super) fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 

@@ -33,18 +33,26 @@ pub fn read(volume: &Volume, name: &str, magic: &[u8; 8]) -> Result<Option<Whole
     };
     let half = file.size()? / 2;
     let mut copy = vec![0; half as usize];
-    let mut newer = None;
+    let (mut unread, mut newer) = (None, None);
     for offset in [0, half] {
-        file.read_at(&mut copy, offset)?;
-        if let Some(whole) = verify(magic, &copy) {
-            if offset > 0 {
-                volume.keep_damaged(name, name, 0, "its second copy is whole, so nothing is lost");
+        if let Err(error) = file.read_at(&mut copy, offset) {
+            unread = Some(error);
+        } else if let Some(whole) = verify(magic, &copy) {
+            match unread {
+                Some(error) => {
+                    tracing::warn!("the first copy in {name} cannot be read, so its second is used: {error}")
+                }
+                None if offset > 0 => {
+                    volume.keep_damaged(name, name, 0, "its second copy is whole, so nothing is lost")
+                }
+                None => {}
             }
             return Ok(Some(whole));
+        } else {
+            newer = newer.or(newer_format(name, magic, &copy));
         }
-        newer = newer.or(newer_format(name, magic, &copy));
     }
-    Err(newer.unwrap_or(OpenError::CheckpointLost))
+    Err(newer.or(unread.map(OpenError::Io)).unwrap_or(OpenError::CheckpointLost))
 }
 
 fn verify(magic: &[u8; 8], copy: &[u8]) -> Option<WholeFile> {

@@ -51,7 +51,8 @@ impl VHost {
                     Moved::InPart => return Ok(Some(FOR_ROOM)),
                 }
             }
-            Ok(None)
+            let waits_for_journal = queue.read(State::has_some_for_back) && self.services().store.is_congested();
+            Ok(waits_for_journal.then_some(FOR_OTHERS))
         });
         attempt(Chore::Reading, &mut || queue.fetch_near().map(|()| None));
         attempt(Chore::Paging, &mut || Ok((!queue.page_out()?).then(|| self.pause_of_paging())));
@@ -85,9 +86,10 @@ impl VHost {
         store.space().is_exhausted() || (store.space().is_low() && memory.is_over_ceiling())
     }
 
-    /// Deleting a queue is how an operator makes room, so a large one does not wait for room to drain.
+    /// Deleting a queue is how an operator makes room, so a large one that cannot drain does not keep the disk full.
     fn must_give_way(&self, queue: &Queue, state: &State) -> bool {
-        let gives_way = state.is_deleted() && self.lacks_room() && state.size() >= LEAST_TO_GIVE_WAY;
+        let is_stuck = || self.lacks_room() || (state.cannot_be_read() && self.services().store.space().is_low());
+        let gives_way = state.is_deleted() && is_stuck() && state.size() >= LEAST_TO_GIVE_WAY;
         if gives_way {
             tracing::warn!(
                 "the disk is full, so at least {} dead letter(s) of deleted queue '{}' in vhost '{}' go with it",

@@ -138,6 +138,7 @@ impl Clients {
             key: random.u32(0..24),
             ttl_ms: (target == "work" && random.bool()).then(|| random.u64(0..300)),
             delay_ms: (target == "later").then(|| random.u64(1..400)),
+            padding: 0,
         };
         let (exchange, queues) = match target {
             "both" => ("amq.fanout", vec!["plain", "ranked"]),

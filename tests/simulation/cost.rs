@@ -65,3 +65,19 @@ fn a_trickle_fills_whole_blocks_and_is_written_only_a_few_times() {
     rig.crash();
     assert_eq!((rig.queue("plain").unwrap().scan().count(), rig.ready("plain")), (2, Vec::from_iter(0..MESSAGES)));
 }
+
+#[test]
+fn the_scattered_survivors_of_a_backlog_are_compacted_once() {
+    let rig = open(Sizes::default());
+    let (mut upkeep, mut compactor) = (Upkeep::default(), Compactor::default());
+    let letter = |id| Letter { id, size: 4, padding: 255, ttl_ms: (id % 4 > 0).then_some(1000), ..Letter::default() };
+    rig.publish("plain", (0..5000).map(letter));
+    rig.page_out();
+    rig.engine.clock().advance(2_000_000);
+    rig.maintain_all();
+    let written = [0, 6, 6].map(|surveys| {
+        rig.compact(&mut upkeep, &mut compactor, surveys);
+        rig.engine.store().segments.bytes_written()
+    });
+    assert!(written[0] < written[1] && written[1] == written[2], "{written:?}");
+}

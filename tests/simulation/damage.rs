@@ -3,6 +3,8 @@
 use leveret::node::{Compactor, Upkeep};
 use leveret::store::disk::Disk;
 use leveret::store::{OpenError, Sizes};
+use leveret::vhost::Actor;
+use serde_json::json;
 
 use crate::disk::FakeDisk;
 use crate::rig::{Letter, Rig, SIZES, START};
@@ -93,6 +95,51 @@ fn looking_at_a_queue_during_read_errors_changes_nothing() {
     }
     disk.heal();
     assert_eq!((rig.ready("plain"), rig.engine.store().journal.end()), (Vec::from_iter(0..MESSAGES), end));
+}
+
+/// A queue whose messages have all expired on disk, with a bad sector under the body of one.
+fn expired_over_a_bad_sector(size: usize) -> Rig {
+    let rig = Rig::open(&FakeDisk::seeded(0), Sizes { block: 20 * size, ..Sizes::default() }, START).unwrap();
+    rig.provision();
+    let arguments = json!({"x-message-ttl": 1000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"});
+    rig.declare("expiring", arguments);
+    rig.publish("expiring", (0..MESSAGES).map(|id| Letter { id, size, ..Letter::default() }));
+    rig.page_out();
+    rig.disk.faults(|faults| faults.bad_sector = 30u32.to_le_bytes().repeat(4).try_into().ok());
+    rig.engine.clock().advance(2_000_000);
+    rig
+}
+
+fn work_for(rig: &Rig, seconds: u64) {
+    for _ in 0..seconds {
+        rig.maintain_all();
+        rig.engine.store().journal.flush().unwrap();
+        rig.engine.clock().advance(1_000_000);
+    }
+}
+
+#[test]
+fn a_bad_sector_holds_up_only_its_own_dead_letters() {
+    let rig = expired_over_a_bad_sector(400);
+    work_for(&rig, 15);
+    let [unreadable, moved] =
+        [rig.queue("expiring").unwrap().stats().unreadable, rig.queue("dead").unwrap().stats().ready];
+    assert!((1..=20).contains(&unreadable) && unreadable + moved == u64::from(MESSAGES), "{unreadable}, {moved}");
+    rig.disk.heal();
+    work_for(&rig, 40);
+    assert_eq!(rig.ready("dead").len(), MESSAGES as usize);
+}
+
+#[test]
+fn a_deleted_queue_that_cannot_be_read_waits_until_the_disk_is_needed() {
+    let rig = expired_over_a_bad_sector(20_000);
+    rig.vhost().edit().unwrap().delete_queue("expiring", false, false, Actor::OPERATOR).unwrap();
+    let is_kept = || rig.engine.all_backlogs().iter().any(|queue| queue.name() == "expiring");
+    work_for(&rig, 15);
+    assert!(is_kept());
+    rig.engine.store().space().measured(1 << 30, 2 << 30);
+    work_for(&rig, 2);
+    assert!(!is_kept());
 }
 
 #[test]

@@ -57,6 +57,10 @@ pub struct Faults {
     pub dropped_sync: Option<&'static str>,
     /// Every read of a segment gives an I/O error.
     pub segments_unreadable: bool,
+    /// A read of a segment gives an I/O error if it covers these bytes.
+    pub bad_sector: Option<[u8; 16]>,
+    /// Writes to files whose names start with this give an I/O error.
+    pub unwritable: Option<&'static str>,
     /// Files whose names start with this cannot be deleted.
     pub undeletable: Option<&'static str>,
     /// The most that all files may take together.
@@ -148,6 +152,7 @@ impl FakeDisk {
     /// Ends the faults that pass. A small disk stays small.
     pub fn heal(&self) {
         self.faults(|faults| (faults.per_mille, faults.calls_to_live, faults.segments_unreadable) = (0, None, false));
+        self.faults(|faults| (faults.bad_sector, faults.unwritable) = (None, None));
     }
 
     /// Gives the disk a size, but none that is less than what it holds. Returns the size.
@@ -295,6 +300,12 @@ impl File for Handle {
             return Err(io::Error::other("input/output error"));
         }
         let bytes = state.inodes[self.inode].visible.get(offset as usize..offset as usize + buffer.len());
+        if let Some((bytes, bad)) = bytes.zip(state.faults.bad_sector)
+            && self.name.starts_with("segment-")
+            && bytes.windows(bad.len()).any(|window| window == bad)
+        {
+            return Err(io::Error::other("input/output error"));
+        }
         bytes.map(|bytes| buffer.copy_from_slice(bytes)).ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
@@ -303,6 +314,9 @@ impl File for Handle {
             |part: &&[u8]| [part.as_ptr().addr(), part.len(), offset as usize].iter().all(|n| n.is_multiple_of(PAGE));
         assert!(!self.unbuffered || parts.iter().all(aligned), "an unbuffered write is not aligned");
         let state = &mut *self.disk.0.lock();
+        if state.faults.unwritable.is_some_and(|start| self.name.starts_with(start)) {
+            return Err(io::Error::other("input/output error"));
+        }
         let was_dead = state.is_dead();
         let (outcome, bytes, mut offset) = (state.call(), parts.concat(), offset as usize);
         state.make_room(self.inode, offset..offset + bytes.len())?;

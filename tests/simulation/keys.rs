@@ -1,5 +1,7 @@
 //! Deduplication keys that have gone to disk.
 
+use std::task::Waker;
+
 use leveret::ledger::Pressure;
 use leveret::node::{Compactor, Upkeep};
 use leveret::store::Sizes;
@@ -83,4 +85,14 @@ fn a_key_that_cannot_be_read_lets_its_message_in_and_is_counted() {
     assert_eq!(offer(&rig, 0..10), 10);
     rig.disk.faults(|faults| faults.segments_unreadable = true);
     assert_eq!((offer(&rig, 0..3), rig.queue("keyed").unwrap().stats().counters.keys_unchecked), (3, 3));
+}
+
+#[test]
+fn a_transient_original_still_blocks_repeats_once_its_persistent_twin_is_gone() {
+    let rig = keyed(json!({"x-max-priority": 1}), 1000);
+    let letter = |id, transient| Letter { id, size: 4, transient, priority: (!transient).into(), ..Letter::default() };
+    rig.publish("keyed", [letter(1, true), letter(2, false)]);
+    rig.queue("keyed").unwrap().update(|step| step.get(true, Waker::noop(), |_, _| {}));
+    rig.publish("keyed", [letter(3, true)]);
+    assert_eq!(rig.ready("keyed"), [1]);
 }

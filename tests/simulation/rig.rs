@@ -189,6 +189,8 @@ pub struct Letter {
     pub key: u32,
     pub ttl_ms: Option<u64>,
     pub delay_ms: Option<u64>,
+    /// The length of two properties that mean nothing, up to 255.
+    pub padding: usize,
 }
 
 impl Letter {
@@ -202,6 +204,8 @@ impl Letter {
             priority: Some(self.priority),
             expiration: expiration.as_deref().map(str::as_bytes),
             message_id: Some(&message_id),
+            app_id: (self.padding > 0).then_some(&[b'.'; 255][..self.padding]),
+            correlation_id: (self.padding > 0).then_some(&[b'.'; 255][..self.padding]),
             ..Properties::EMPTY
         };
         let mut encoded = Vec::new();

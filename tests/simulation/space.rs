@@ -1,6 +1,9 @@
 //! Disks that are full, or that will not give space back.
 
+use std::task::Waker;
+
 use leveret::node::{Compactor, Upkeep};
+use leveret::queue::{Disposition, Requeue};
 use leveret::store::Sizes;
 use leveret::vhost::{Actor, UNDELIVERABLE};
 use serde_json::json;
@@ -63,6 +66,39 @@ fn checkpoints_go_on_while_a_segment_cannot_be_deleted() {
 }
 
 #[test]
+fn publishers_that_wait_for_failing_checkpoints_raise_the_alarm_until_one_succeeds() {
+    let (rig, mut upkeep) = filled();
+    rig.disk.faults(|faults| faults.unwritable = Some("checkpoint"));
+    for id in 0..250 {
+        rig.publish("plain", [Letter { id, size: 1000, ..Letter::default() }]);
+    }
+    rig.engine.store().journal.flush().unwrap();
+    assert!(upkeep.step(&rig.engine).is_err() && rig.engine.store().is_stuck());
+    rig.disk.heal();
+    assert!(upkeep.step(&rig.engine).is_ok() && !rig.engine.store().is_stuck());
+}
+
+#[test]
+fn a_consumer_frees_a_full_disk_on_which_no_checkpoint_fits() {
+    let (rig, mut upkeep) = filled();
+    rig.page_out();
+    rig.compact(&mut upkeep, &mut Compactor::default(), 2);
+    rig.publish("dead", [Letter { id: 0, size: 9000, ..Letter::default() }]);
+    rig.engine.store().journal.flush().unwrap();
+    let before = rig.engine.store().segments.bytes_on_disk();
+    rig.disk.faults(|faults| faults.unwritable = Some("segment-"));
+    let queue = rig.queue("plain").unwrap();
+    while queue.stats().ready > 0 {
+        queue.update(|step| step.get(true, Waker::noop(), |_, _| {}));
+        rig.maintain_all();
+    }
+    rig.engine.store().journal.flush().unwrap();
+    _ = upkeep.step(&rig.engine);
+    let left = rig.engine.store().segments.bytes_on_disk();
+    assert!(left < before / 4, "{left} of {before} bytes are left");
+}
+
+#[test]
 fn letters_that_reach_no_queue_are_kept_up_to_a_tenth_of_the_free_disk_unless_they_must_be() {
     let capped = json!({"x-max-length": 10, "x-dead-letter-exchange": "nowhere"});
     let mut at_least_once = capped.clone();
@@ -84,4 +120,25 @@ fn letters_that_reach_no_queue_are_kept_up_to_a_tenth_of_the_free_disk_unless_th
         assert!(kept.contains(&ready), "{ready} are kept");
         assert_eq!((queue.stats().ready, queue.stats().counters.undeliverable_dropped), (10, 990 - ready));
     }
+}
+
+#[test]
+fn requeueing_to_the_back_waits_for_a_journal_that_has_stalled() {
+    let rig = Rig::open(&FakeDisk::seeded(0), SIZES, START).unwrap();
+    rig.provision();
+    rig.publish("poison", (0..3).map(|id| Letter { id, size: 1000, ..Letter::default() }));
+    let (queue, journal) = (rig.queue("poison").unwrap(), &rig.engine.store().journal);
+    for _ in 0..1000 {
+        let mut held = None;
+        queue.update(|step| step.get(false, Waker::noop(), |delivery, _| held = Some(delivery.run)));
+        held.into_iter().for_each(|run| {
+            queue.update(|step| step.dispose(run, None, Disposition::Requeue(Requeue::Returned)));
+        });
+        rig.maintain_all();
+    }
+    assert!(journal.uncommitted_bytes() < SIZES.journal_file, "{}", journal.uncommitted_bytes());
+    journal.flush().unwrap();
+    rig.engine.clock().advance(100_000);
+    rig.maintain_all();
+    assert_eq!(rig.ready("poison").len(), 3);
 }

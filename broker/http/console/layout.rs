@@ -122,6 +122,10 @@ fn alarms(call: &Call) -> Markup {
                             code { "ctl set_vm_memory_high_watermark" } "."
                         }
                     }
+                    Alarm::Disk if readings.free_disk > 2 * readings.disk_limit_bytes() => {
+                        strong { "Publishers are blocked: the disk refuses writes." }
+                        p { "Consumers still work. The broker's log gives the error." }
+                    }
                     Alarm::Disk => {
                         strong { "Publishers are blocked: the disk is nearly full." }
                         @if is_monitor {

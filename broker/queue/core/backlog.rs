@@ -1,6 +1,7 @@
 //! A queue's blocks and index pages, in the order of delivery.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::BTreeMap;
+use std::ops::Bound::{self, Excluded, Unbounded};
 use std::ops::{RangeBounds, RangeInclusive};
 
 use super::block::check::ensure;
@@ -96,15 +97,24 @@ impl Backlog {
     /// Keeps the totals and indexes in step with a change to one block. The block ends with its last live message.
     #[inline]
     pub fn edit<T>(&mut self, id: BlockId, change: impl FnOnce(&mut Block) -> T) -> Option<T> {
-        let btree_map::Entry::Occupied(mut entry) = self.blocks.entry(id) else { return None };
-        let block = entry.get_mut();
+        self.edit_block(id, false, change)
+    }
+
+    #[inline]
+    pub(super) fn edit_or_start<T>(&mut self, id: BlockId, change: impl FnOnce(&mut Block) -> T) -> Option<T> {
+        self.edit_block(id, true, change)
+    }
+
+    #[inline(always)]
+    fn edit_block<T>(&mut self, id: BlockId, may_start: bool, change: impl FnOnce(&mut Block) -> T) -> Option<T> {
+        let block = if may_start { self.blocks.entry(id).or_default() } else { self.blocks.get_mut(&id)? };
         let before = Share::of_block(block);
         let outcome = change(block);
         block.tidy();
         self.has_changed |= block.imaging.has_changed;
         self.indexes.update(id, &before, &Share::of_block(block));
         if block.counts().live == 0 {
-            let block = entry.remove();
+            let block = self.blocks.remove(&id)?;
             self.note_removed(id, block.imaging.is_in_checkpoint);
             self.discarded.blocks.push(block);
         }
@@ -115,12 +125,6 @@ impl Backlog {
     #[inline]
     pub fn annotate(&mut self, id: BlockId) -> Option<&mut Block> {
         self.blocks.get_mut(&id)
-    }
-
-    #[inline]
-    pub(super) fn edit_or_start<T>(&mut self, id: BlockId, change: impl FnOnce(&mut Block) -> T) -> Option<T> {
-        self.blocks.entry(id).or_default();
-        self.edit(id, change)
     }
 
     pub(super) fn insert(&mut self, id: BlockId, block: Block) {
@@ -176,10 +180,17 @@ impl Backlog {
                 stretch.push((id, block));
                 bytes += block.footprint();
             }
-            if joins && bytes >= least_bytes {
+            let has_page_in = |ids: (Bound<BlockId>, Bound<BlockId>)| self.pages.range(ids).next().is_some();
+            let meets_page = next.is_some_and(|next| has_page_in((Excluded(id), Excluded(next))));
+            // A stretch between two pages can never grow, so it gets a page however short it is.
+            let is_enclosed = || {
+                let before = self.blocks.range(..stretch[0].0).next_back().map_or(Unbounded, |(id, _)| Excluded(*id));
+                meets_page && has_page_in((before, Excluded(stretch[0].0)))
+            };
+            if joins && (bytes >= least_bytes || is_enclosed()) {
                 drafts.push(PageDraft::new(&stretch));
             }
-            if bytes >= least_bytes || !joins || next.is_some_and(|next| self.pages.range(id..next).next().is_some()) {
+            if bytes >= least_bytes || !joins || meets_page {
                 stretch.clear();
                 bytes = 0;
             }

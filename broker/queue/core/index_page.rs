@@ -59,10 +59,11 @@ impl PageDraft {
 
     pub fn write(&self, segments: &Segments) -> io::Result<IndexPage> {
         let bytes = postcard::to_stdvec(&self.images).expect("writing to memory cannot fail");
+        let lifetime = if self.durable.live > 0 { Lifetime::Index } else { Lifetime::Transient };
         Ok(IndexPage {
             first: self.images[0].id,
             last: self.images[self.images.len() - 1].id,
-            extent: segments.write_twice(&bytes, Lifetime::of_messages(self.durable.live > 0))?,
+            extent: segments.write_twice(&bytes, lifetime)?,
             born: self.born,
             due: self.due,
             all: self.all,

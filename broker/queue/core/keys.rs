@@ -14,8 +14,15 @@ const MERGED_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct KeyTable {
-    pub keys: HashMap<u128, StoredKey>,
+    /// The transient keys and the durable ones, as one digest can be in force as both.
+    maps: [HashMap<u128, StoredKey>; 2],
     bounds: KeyBounds,
+}
+
+impl KeyTable {
+    pub fn keys(&self) -> impl Iterator<Item = &StoredKey> {
+        self.maps.iter().flat_map(HashMap::values)
+    }
 }
 
 /// Whoever searches the runs without the queue's lock keeps this until they have the lock again. The tables that are
@@ -78,7 +85,7 @@ impl Outlook {
 impl Keys {
     #[inline]
     pub(super) fn insert(&mut self, key: StoredKey) {
-        self.table.keys.insert(key.digest, key);
+        self.table.maps[usize::from(key.is_durable())].insert(key.digest, key);
         self.table.bounds.include(&key);
         self.next_serial = self.next_serial.max(key.serial() + 1);
         self.has_changed |= key.is_durable();
@@ -97,25 +104,28 @@ impl Keys {
     /// The keys in memory that have this digest.
     #[inline]
     pub fn in_memory(&self, digest: u128) -> impl Iterator<Item = &StoredKey> {
-        self.tables().filter_map(move |table| table.keys.get(&digest))
+        self.tables().flat_map(|table| &table.maps).filter_map(move |map| map.get(&digest))
     }
 
     pub fn is_empty(&self) -> bool {
         self.unwritten() == 0 && self.written.is_empty() && self.runs.is_empty()
     }
 
+    #[inline]
+    fn sum_of_unwritten(&self, measure: impl Fn(&HashMap<u128, StoredKey>) -> usize) -> usize {
+        self.table.maps.iter().chain(self.frozen.iter().flat_map(|table| &table.maps)).map(measure).sum()
+    }
+
     /// How many keys have yet to be written.
     #[inline]
     pub fn unwritten(&self) -> usize {
-        self.table.keys.len() + self.frozen.iter().map(|table| table.keys.len()).sum::<usize>()
+        self.sum_of_unwritten(HashMap::len)
     }
 
     /// The memory that writing them would free.
     #[inline]
     pub fn memory(&self) -> u64 {
-        let capacity =
-            self.table.keys.capacity() + self.frozen.iter().map(|table| table.keys.capacity()).sum::<usize>();
-        (capacity * size_of::<(u128, StoredKey)>()) as u64
+        (self.sum_of_unwritten(HashMap::capacity) * size_of::<(u128, StoredKey)>()) as u64
     }
 
     pub fn runs(&self) -> impl Iterator<Item = (u64, &Arc<KeyRun>)> {
@@ -134,7 +144,7 @@ impl Keys {
 
     /// The tables to write as a run. They are still searched until [`Keys::add_run`].
     pub fn freeze(&mut self) -> Vec<Arc<KeyTable>> {
-        if !self.table.keys.is_empty() {
+        if self.table.keys().next().is_some() {
             self.frozen.push(Arc::new(std::mem::take(&mut self.table)));
         }
         self.frozen.clone()

@@ -60,12 +60,28 @@ pub(super) struct Share {
     to_fetch: Micros,
 }
 
+/// Where a block or index page stands in the indexes. Most changes leave that as it was.
+#[derive(Clone, Copy, PartialEq)]
+struct Listing {
+    has_ready: bool,
+    is_resident: bool,
+    due: Micros,
+    to_fetch: Micros,
+}
+
 impl Share {
+    #[inline(always)]
+    fn listing(&self) -> Listing {
+        let Self { ref totals, due, to_fetch } = *self;
+        Listing { has_ready: totals.ready > 0, is_resident: totals.memory > 0, due, to_fetch }
+    }
+
+    #[inline(always)]
     pub fn none() -> Self {
         Self { totals: Totals::default(), due: NEVER, to_fetch: NEVER }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of_block(block: &Block) -> Self {
         let counts = block.counts();
         if counts.live == 0 {
@@ -122,16 +138,23 @@ pub(super) struct Indexes {
 }
 
 impl Indexes {
-    #[inline]
+    #[inline(always)]
     pub fn update(&mut self, id: BlockId, before: &Share, after: &Share) {
         self.totals.replace(&before.totals, &after.totals);
-        let keep_listed = |set: &mut BTreeSet<BlockId>, before: u64, after: u64| match (before > 0, after > 0) {
+        let [before, after] = [before.listing(), after.listing()];
+        if before != after {
+            self.relist(id, before, after);
+        }
+    }
+
+    fn relist(&mut self, id: BlockId, before: Listing, after: Listing) {
+        let keep_listed = |set: &mut BTreeSet<BlockId>, before: bool, after: bool| match (before, after) {
             (false, true) => _ = set.insert(id),
             (true, false) => _ = set.remove(&id),
             _ => {}
         };
-        keep_listed(&mut self.with_ready, before.totals.ready, after.totals.ready);
-        keep_listed(&mut self.resident, before.totals.memory, after.totals.memory);
+        keep_listed(&mut self.with_ready, before.has_ready, after.has_ready);
+        keep_listed(&mut self.resident, before.is_resident, after.is_resident);
         let keep_ordered = |set: &mut BTreeSet<(Micros, BlockId)>, before: Micros, after: Micros| {
             if before != after {
                 set.remove(&(before, id));

@@ -58,7 +58,7 @@ impl State {
             }
             if !self.is_full_for(messages.entries()[index].body_len) {
                 let arrival = self.append_alike(messages, index..index + 1, self.class_of(messages, index), sender);
-                keys.into_iter().for_each(|keys| self.remember_keys(&arrival, messages, keys));
+                keys.into_iter().for_each(|keys| self.remember_keys(&arrival, messages, sender, keys));
                 continue;
             }
             let dead_letter = self.settings.overflow == Overflow::RejectPublishDlx && sender != Sender::Operator;

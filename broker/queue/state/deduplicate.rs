@@ -14,7 +14,7 @@ use crate::ledger::Ledger;
 use crate::queue::core::{Durability, Epoch, IndexPage};
 use crate::queue::death;
 use crate::queue::settings::DeduplicationKey;
-use crate::store::{Arrival, BlockId, KeyExpiry, KeyRun, QueueChange, Records, SeenKey, Segments, StoredKey};
+use crate::store::{Arrival, BlockId, KeyExpiry, KeyRun, Probe, QueueChange, Records, SeenKey, Segments, StoredKey};
 use crate::wire::{Properties, ValueRef};
 
 /// For the count of forgotten keys, those whose expiries lie within this part of the TTL are counted together.
@@ -60,6 +60,13 @@ struct MessageKey {
     has_died: bool,
 }
 
+impl MessageKey {
+    #[inline]
+    fn may_be_repeat(&self, sender: Sender) -> bool {
+        matches!(sender, Sender::Publisher | Sender::Delay) && !self.has_died
+    }
+}
+
 impl KeySearch {
     /// It may wait for the disk. A message whose key cannot be looked up counts as new, so that none is lost.
     pub(in crate::queue) fn run(
@@ -75,9 +82,9 @@ impl KeySearch {
             Some(MessageKey { index, digest, has_died: death::history(&properties).next().is_some() })
         };
         let keys: Vec<_> = indexes.filter_map(key_of).collect();
-        let (digests, mut on_disk): (Vec<_>, _) = (keys.iter().map(|key| key.digest).collect(), Vec::new());
+        let (probes, mut on_disk): (Vec<_>, _) = (keys.iter().map(|key| Probe::new(key.digest)).collect(), Vec::new());
         let unchecked =
-            self.runs.iter().map(|run| run.find(segments, ledger, &digests, &mut on_disk)).max().unwrap_or(0);
+            self.runs.iter().map(|run| run.find(segments, ledger, &probes, &mut on_disk)).max().unwrap_or(0);
         on_disk.sort_unstable_by_key(|key| key.digest);
         CheckedKeys { keys, on_disk, unchecked, _epoch: self.epoch }
     }
@@ -148,8 +155,7 @@ impl State {
 
     #[inline]
     fn is_repeat(&self, key: &MessageKey, messages: &Records, sender: Sender, checked: &CheckedKeys) -> bool {
-        matches!(sender, Sender::Publisher | Sender::Delay)
-            && !key.has_died
+        key.may_be_repeat(sender)
             && self.has_original(key.digest, self.class_of(messages, key.index).durability, checked)
     }
 
@@ -163,7 +169,7 @@ impl State {
     ) {
         let append = |state: &mut Self, stretch| {
             state.append_each(messages, stretch, sender, |state, arrival| {
-                state.remember_keys(arrival, messages, checked)
+                state.remember_keys(arrival, messages, sender, checked)
             });
         };
         let (keys, mut start) = (checked.of(range.clone()), range.start);
@@ -183,10 +189,17 @@ impl State {
     }
 
     /// Notes the keys of messages that have just arrived, but for those that an earlier message still has.
-    pub(super) fn remember_keys(&mut self, arrival: &Arrival, messages: &Records, checked: &CheckedKeys) {
+    pub(super) fn remember_keys(
+        &mut self,
+        arrival: &Arrival,
+        messages: &Records,
+        sender: Sender,
+        checked: &CheckedKeys,
+    ) {
         let durability = self.class_of(messages, arrival.messages().start).durability;
         for key in checked.of(arrival.messages()) {
-            if !self.has_original(key.digest, durability, checked) {
+            // One that could have been a repeat is here because it has no original.
+            if key.may_be_repeat(sender) || !self.has_original(key.digest, durability, checked) {
                 let index = arrival.indexes().start + key.index - arrival.messages().start;
                 self.remember(key.digest, arrival.block, index, durability);
             }

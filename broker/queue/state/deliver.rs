@@ -33,11 +33,14 @@ impl<'a> Delivery<'a> {
     #[inline]
     pub fn messages(&self) -> impl Iterator<Item = (Message<'a>, bool, u32)> {
         let (block, records, first) = (self.block, &*self.span.records, self.span.first);
-        self.run.indexes().map(move |index| {
-            let message = records.get(index - first);
-            let redelivered = self.redelivered >> (index % 64) & 1 == 1 || message.envelope.redelivered;
-            (message, redelivered, if redelivered { block.delivery_count(index) } else { 0 })
-        })
+        self.run.indexes().map(
+            #[inline(always)]
+            move |index| {
+                let message = records.get(index - first);
+                let redelivered = self.redelivered >> (index % 64) & 1 == 1 || message.envelope.redelivered;
+                (message, redelivered, if redelivered { block.delivery_count(index) } else { 0 })
+            },
+        )
     }
 }
 
@@ -209,6 +212,8 @@ impl State {
             if unreadable.mask != 0 {
                 consumer.pop_assigned(unreadable);
                 self.consumers.credit(id, unreadable.count());
+                // No ack will come for these, so under a channel-wide limit nothing else would offer it.
+                self.consumers.offer_turn(id);
                 self.put_back(unreadable);
                 continue;
             }

@@ -67,8 +67,7 @@ impl State {
     }
 
     /// Appends again the messages that are bound for the back, with their deadlines and delivery counts.
-    #[inline]
-    pub(super) fn send_to_back(&mut self) {
+    pub(in crate::queue) fn send_to_back(&mut self) {
         while let Some(&listed) = self.bound_for_back.front()
             && self.resent.as_ref().is_none_or(|resent| (resent.size() as u64) < MOVE_BYTES)
         {
@@ -112,10 +111,15 @@ impl State {
         self.follow_with_key(resent.get(at).envelope.properties, block, arrival.index.into(), old.durability);
     }
 
+    #[inline]
+    pub fn has_some_for_back(&self) -> bool {
+        !self.bound_for_back.is_empty()
+    }
+
     /// Whether [`State::send_to_back`] has more to do that needs no reading.
     #[inline]
     pub(in crate::queue) fn can_send_to_back(&self) -> bool {
-        !self.bound_for_back.is_empty() && !self.wants_reads()
+        self.has_some_for_back() && !self.wants_reads()
     }
 
     /// Takes the next batch to move off the list. Returns it with what to read for it.

@@ -77,6 +77,7 @@ pub struct State {
     /// Taken messages that go to the back of this queue once they are in memory.
     bound_for_back: VecDeque<Run>,
 
+    is_disk_full: bool,
     memory: page::MemoryView,
     /// Messages to be read from disk, each with those after it, and the `basic.get`s that wait for that.
     wanted: Vec<(BlockId, usize)>,
@@ -111,7 +112,8 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn observe(&mut self, now: Micros, ledger: &Ledger) {
+    pub(super) fn observe(&mut self, now: Micros, ledger: &Ledger, is_disk_full: bool) {
+        self.is_disk_full = is_disk_full;
         self.now = if let Life::Draining { since } = self.life { since } else { self.now.max(now) };
         let before = self.memory.pressure;
         self.memory = page::MemoryView::of(ledger, self.totals());
@@ -199,7 +201,6 @@ impl State {
     pub(super) fn decide(&mut self) {
         self.consumers.hand_over();
         if self.totals().live > 0 {
-            self.send_to_back();
             self.assign();
             self.expire_newborn();
             self.enforce_length();

@@ -82,6 +82,8 @@ impl State {
         let goes_to_back = settings.quorum
             && settings.delivery_limit.is_none()
             && (count > QUORUM_DELIVERY_LIMIT || (settings.is_limit_lifted && how != Requeue::Abandoned));
+        // Going to the back writes the message again, which takes room, and is needless if nothing is behind it.
+        let goes_to_back = goes_to_back && !self.is_disk_full && (self.totals().ready > 0 || self.has_some_for_back());
         match retry {
             _ if settings.delivery_limit.is_some_and(|limit| count > limit) => {
                 Outcome::Leaving(Exit::OverDeliveryLimit)

@@ -15,10 +15,20 @@ use crate::store::{BlockId, Mask, ReadError};
 const PATIENCE: Micros = 10_000_000;
 /// The first and the longest wait before what was set aside is tried again.
 const RETRY_WAITS: [Micros; 2] = [1_000_000, 30_000_000];
+/// A deleted queue's time stands still, so its patience is a count of failures. They come about once a second.
+const PATIENCE_IN_FAILURES: u32 = 10;
+
+/// A series of I/O errors. It ends when the block that began it is read, since reading others proves nothing.
+#[derive(Clone, Copy)]
+struct Failing {
+    block: BlockId,
+    since: Micros,
+    latest: Micros,
+    count: u32,
+}
 
 pub(super) struct ReadTrouble {
-    /// Since when every read has failed with an I/O error.
-    failing_since: Option<Micros>,
+    failing: Option<Failing>,
     retry_at: Micros,
     retry_wait: Micros,
     /// Where the round of retries that is under way goes on.
@@ -27,23 +37,33 @@ pub(super) struct ReadTrouble {
 
 impl State {
     fn read_trouble(&mut self) -> &mut ReadTrouble {
-        let new = || ReadTrouble { failing_since: None, retry_at: NEVER, retry_wait: RETRY_WAITS[0], retry_from: 0 };
+        let new = || ReadTrouble { failing: None, retry_at: NEVER, retry_wait: RETRY_WAITS[0], retry_from: 0 };
         self.read_trouble.get_or_insert_with(|| Box::new(new()))
     }
 
-    pub(in crate::queue) fn note_read(&mut self) {
-        self.read_trouble.iter_mut().for_each(|trouble| trouble.failing_since = None);
+    pub(in crate::queue) fn note_read(&mut self, block: BlockId) {
+        self.read_trouble.iter_mut().for_each(|trouble| _ = trouble.failing.take_if(|failing| failing.block == block));
+    }
+
+    /// Whether reads have failed for so long that the fault is unlikely to pass.
+    pub fn cannot_be_read(&self) -> bool {
+        let failing = self.read_trouble.as_ref().and_then(|trouble| trouble.failing);
+        failing.is_some_and(|failing| failing.count >= PATIENCE_IN_FAILURES)
     }
 
     /// Returns the error if the queue should wait, and otherwise plans a retry. A deleted queue always waits, as its
     /// end would drop what it had set aside.
-    fn give_up_on(&mut self, cause: ReadError) -> io::Result<()> {
+    fn give_up_on(&mut self, block: BlockId, cause: ReadError) -> io::Result<()> {
         let (now, is_deleted) = (self.now, self.is_deleted());
         let trouble = self.read_trouble();
-        if let ReadError::Io(error) = cause
-            && (now < *trouble.failing_since.get_or_insert(now) + PATIENCE || is_deleted)
-        {
-            return Err(error);
+        if let ReadError::Io(error) = cause {
+            // A series also ends after a silence, as its block may have been purged.
+            trouble.failing.take_if(|failing| now > failing.latest + PATIENCE);
+            let failing = trouble.failing.get_or_insert(Failing { block, since: now, latest: now, count: 0 });
+            (failing.latest, failing.count) = (now, failing.count.saturating_add(1));
+            if now < failing.since + PATIENCE || is_deleted {
+                return Err(error);
+            }
         }
         trouble.retry_wait = RETRY_WAITS[0];
         trouble.retry_at = trouble.retry_at.min(now + RETRY_WAITS[0]);
@@ -51,13 +71,13 @@ impl State {
     }
 
     pub(in crate::queue) fn set_aside(&mut self, id: BlockId, failure: Failure) -> io::Result<()> {
-        self.give_up_on(failure.cause)?;
+        self.give_up_on(id, failure.cause)?;
         self.core.backlog.edit(id, |block| block.put_aside(&failure.messages, failure.bytes));
         Ok(())
     }
 
     pub(in crate::queue) fn set_page_aside(&mut self, page: &IndexPage, cause: ReadError) -> io::Result<()> {
-        self.give_up_on(cause).map(|()| self.core.backlog.put_page_aside(page.first))
+        self.give_up_on(page.first, cause).map(|()| self.core.backlog.put_page_aside(page.first))
     }
 
     #[inline]

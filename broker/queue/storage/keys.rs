@@ -33,7 +33,7 @@ pub(super) fn write_tables(
     is_imaged: bool,
 ) -> io::Result<Option<ImagePart>> {
     let services = queue.services();
-    let keys = tables.iter().flat_map(|table| table.keys.values()).filter(|key| outlook.may_need(key));
+    let keys = tables.iter().flat_map(|table| table.keys()).filter(|key| outlook.may_need(key));
     let run = KeyRun::write(&services.store.segments, keys.copied().collect(), lifetime(queue))?;
     prepare(queue, run.as_ref());
     Ok(queue.edit(|core| core.keys.as_mut()?.add_run(run, is_imaged)))

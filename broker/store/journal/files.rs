@@ -111,7 +111,7 @@ impl Files {
     }
 
     fn is_oversized(&self, number: u64) -> io::Result<bool> {
-        Ok(self.volume.open(&name(number))?.size()? > self.size)
+        Ok(self.volume.size_of(&name(number))? > self.size)
     }
 
     /// Whether the file being written has been stretched by a huge message, and a plain spare could take its place.

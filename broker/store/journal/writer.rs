@@ -8,7 +8,7 @@ use super::format::{FIRST_RECORD_OFFSET, Generation};
 use super::page_buffer::{PageBuffer, STAGE_LEN};
 use crate::store::disk::{File, PAGE};
 use crate::store::position::Position;
-use crate::store::volume::FORMAT_VERSION;
+use crate::store::volume::{FORMAT_VERSION, is_out_of_space};
 
 /// The file in which the last run stopped writing.
 pub struct Interrupted {
@@ -51,12 +51,16 @@ impl Writer {
             self.resume(files, position)?;
         }
         self.interrupted = None;
-        self.current.take_if(|file| file.generation.start < position && file.generation.offset_of(end) > files.size);
-        let current = match self.current.take() {
-            Some(current) => current,
-            None => self.begin_generation(files, position)?,
-        };
-        let current = self.current.insert(current);
+        let is_full = |file: &Current| file.generation.start < position && file.generation.offset_of(end) > files.size;
+        if self.current.as_ref().is_none_or(is_full) {
+            match self.begin_generation(files, position) {
+                Ok(next) => self.current = Some(next),
+                // A full disk may have no room for another file, and still a few pages for the acks that free it.
+                Err(error) if is_out_of_space(&error) && self.current.is_some() && self.claimed.is_none() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let current = self.current.as_mut().expect("there is one now");
         current.generation.stamp(records, position);
 
         let growth = current.generation.offset_of(end).saturating_sub(files.size);

@@ -6,24 +6,19 @@ const LINE_BYTES: usize = WORDS * 8;
 
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-pub struct Line([u64; WORDS]);
+struct Line([u64; WORDS]);
 
-impl Line {
+/// A digest with the bits that it sets. They are the same in every filter, so they are worked out once.
+pub struct Probe {
+    pub digest: u128,
+    bits: [u64; WORDS],
+}
+
+impl Probe {
     /// The digest's low 48 bits choose the bits.
     #[inline]
-    fn bit(digest: u128, word: usize) -> u64 {
-        1 << (digest as u64 >> (6 * word) & 63)
-    }
-
-    #[inline]
-    pub fn may_contain(&self, digest: u128) -> bool {
-        (0..WORDS).fold(0, |missing, word| missing | (Self::bit(digest, word) & !self.0[word])) == 0
-    }
-
-    /// Brings `lines` into the processor's cache. The loop does so little else that many are fetched at once.
-    #[inline]
-    pub fn fetch<'a>(lines: impl Iterator<Item = &'a Self>) {
-        std::hint::black_box(lines.fold(0, |all, line| all | line.0[0]));
+    pub fn new(digest: u128) -> Self {
+        Self { digest, bits: std::array::from_fn(|word| 1 << (digest as u64 >> (6 * word) & 63)) }
     }
 }
 
@@ -43,12 +38,14 @@ impl Filter {
     #[inline]
     pub fn insert(&mut self, digest: u128) {
         let line = &mut self.0[self.place(digest)];
-        (0..WORDS).for_each(|word| line.0[word] |= Line::bit(digest, word));
+        line.0.iter_mut().zip(Probe::new(digest).bits).for_each(|(word, bit)| *word |= bit);
     }
 
+    /// It has no branch, so in a loop the processor fetches many lines from memory at once.
     #[inline]
-    pub fn line(&self, digest: u128) -> &Line {
-        &self.0[self.place(digest)]
+    pub fn may_contain(&self, probe: &Probe) -> bool {
+        let line = &self.0[self.place(probe.digest)];
+        line.0.iter().zip(&probe.bits).fold(0, |missing, (word, bit)| missing | (bit & !word)) == 0
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -71,7 +68,9 @@ mod tests {
         let (mut filter, keys) = (Filter::new(14 * 10_000), Vec::from_iter((0..10_000).map(|_| random.u128(..))));
         keys.iter().for_each(|key| filter.insert(*key));
         let filter = Filter::from_bytes(&filter.to_bytes());
-        assert!(keys.iter().all(|key| filter.line(*key).may_contain(*key)));
-        assert!((0..100_000).map(|_| random.u128(..)).filter(|key| filter.line(*key).may_contain(*key)).count() < 300);
+        assert!(keys.iter().all(|key| filter.may_contain(&Probe::new(*key))));
+        assert!(
+            (0..100_000).map(|_| random.u128(..)).filter(|key| filter.may_contain(&Probe::new(*key))).count() < 300
+        );
     }
 }

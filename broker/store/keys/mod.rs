@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use self::chunk::{Chunk, part_of};
-use self::filter::Line;
+pub use self::filter::Probe;
 use super::change::{KeyExpiry, SeenKey};
 use super::extent::Extent;
 use super::image::{KeyBounds, KeyRunImage};
@@ -196,18 +196,16 @@ impl KeyRun {
         self.chunks.iter().for_each(|chunk| chunk.load_filter(segments, ledger));
     }
 
-    /// Adds to `found` its keys that have any of `digests`, and returns how many digests could not be looked up.
+    /// Adds to `found` its keys that have the digest of any of `probes`, and returns how many could not be looked up.
     /// It may wait for the disk, and may be called on one of the runtime's threads.
-    pub fn find(&self, segments: &Segments, ledger: &Ledger, digests: &[u128], found: &mut Vec<StoredKey>) -> u64 {
-        let lines: Vec<_> = digests.iter().map(|digest| self.chunk_of(*digest).0.filter_line(*digest)).collect();
-        Line::fetch(lines.iter().flatten().copied());
-        let may_have = |line: Option<&Line>, digest| line.is_none_or(|line| line.may_contain(digest));
+    pub fn find(&self, segments: &Segments, ledger: &Ledger, probes: &[Probe], found: &mut Vec<StoredKey>) -> u64 {
+        let suspects: Vec<_> = probes.iter().filter(|probe| self.chunk_of(probe.digest).0.may_contain(probe)).collect();
         let (before, mut failures) = (found.len(), 0);
-        for (&digest, _) in digests.iter().zip(lines).filter(|(digest, line)| may_have(*line, **digest)) {
-            let (chunk, fraction) = self.chunk_of(digest);
+        for probe in suspects {
+            let (chunk, fraction) = self.chunk_of(probe.digest);
             chunk.load_filter(segments, ledger);
-            if may_have(chunk.filter_line(digest), digest) {
-                failures += u64::from(chunk.find(segments, digest, fraction, found).is_err());
+            if chunk.may_contain(probe) {
+                failures += u64::from(chunk.find(segments, probe.digest, fraction, found).is_err());
             }
         }
         found.extract_if(before.., |key| !self.counts(key)).for_each(drop);

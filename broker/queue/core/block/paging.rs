@@ -112,8 +112,9 @@ impl Block {
         let body_len = u64::from(counts.live_bytes()) / u64::from(counts.live.max(1)) + u64::from(OVERHEAD_BYTES);
         self.contents.pieces().iter().flat_map(move |piece| {
             let (left, all) = (u64::from(live.within(&piece.indexes()).count()), piece.indexes().len() as u64);
-            // A piece that was written with gaps is no larger than the messages that it has left.
-            let needed = move |len: u64| len.min((len * left / all).max(left * body_len + 20 * all * left.min(1)));
+            // Where the piece's gaps are not known, the bodies that are left and the directory give a lower bound.
+            let (held, least) = (u64::from(piece.held().max(1)), left * body_len + 20 * all * left.min(1));
+            let needed = move |len: u64| len.min((len * left / held).max(least));
             piece.extents().map(move |extent| (extent, needed(extent.len.into())))
         })
     }
