@@ -85,7 +85,7 @@ impl Chain {
     pub fn wants_full(&self, cheap_bytes: u64) -> bool {
         !self.is_unbroken
             || self.full_bytes < cheap_bytes
-            || self.increment_bytes > 4 * self.full_bytes
+            || self.increment_bytes > self.full_bytes
             || self.increments >= MOST_INCREMENTS
     }
 

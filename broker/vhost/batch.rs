@@ -14,6 +14,8 @@ use crate::wire::Properties;
 const HEAVY: usize = 4 << 20;
 /// What a message takes in a queue besides its bytes.
 const MESSAGE_OVERHEAD: usize = 32;
+/// Stretches that have more bytes than this on average are not worth [gathering](Work::gather).
+const SHORT_STRETCH: usize = 1 << 10;
 
 #[derive(Default)]
 struct Work {
@@ -29,6 +31,8 @@ pub struct Batch {
     slots: HashMap<QueueId, usize>,
     last_slot: usize,
     spare: Vec<Work>,
+    /// For [`Work::gather`].
+    gathered: Records,
     record: Vec<Change>,
     weight: usize,
 }
@@ -72,10 +76,32 @@ pub(super) fn stage<'q>(
 
 impl Work {
     #[inline]
+    fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
+        self.arrivals.iter().map(|range| range.start as usize..range.end as usize)
+    }
+
+    /// Copies the arrivals side by side if that pays, and returns whether it has. A queue pays for each stretch that it
+    /// takes in, and a publisher that sends to many queues in turn makes each message a stretch.
+    ///
+    /// The journal and the search for keys name messages by their places in the batch, and a refusal must be reported
+    /// by its place. So this is only for messages that meet none of those.
+    #[inline]
+    fn gather(&self, step: &Step, messages: &Records, gathered: &mut Records) -> bool {
+        let bytes = || self.stretches().map(|range| messages.size_of(range)).sum::<usize>();
+        let pays = self.arrivals.len() > 1
+            && self.stretches().flatten().all(|index| step.takes_plainly(messages, index))
+            && bytes() <= self.arrivals.len() * SHORT_STRETCH;
+        if pays {
+            self.stretches().for_each(|range| gathered.extend(messages, range, |ttl| ttl));
+        }
+        pays
+    }
+
+    #[inline]
     fn apply(
         &self,
         step: &mut Step,
-        messages: &Records,
+        (messages, gathered): (&Records, &mut Records),
         sender: Sender,
         receipt: &mut Receipt,
         mut source: Option<&mut Source>,
@@ -84,17 +110,21 @@ impl Work {
         for &(run, consumer, disposition) in &self.settlements {
             step.dispose(run, consumer, disposition);
         }
-        for range in &self.arrivals {
-            let range = range.start as usize..range.end as usize;
-            if let Some(source) = &mut source {
-                source.takers[range.clone()].iter_mut().for_each(|count| *count += 1);
+        if let Some(source) = &mut source {
+            self.stretches().flatten().for_each(|index| source.takers[index] += 1);
+        }
+        if self.gather(step, messages, gathered) {
+            step.enqueue(gathered, 0..gathered.len(), sender, None, |_, _| {});
+            gathered.clear();
+        } else {
+            for range in self.stretches() {
+                step.enqueue(messages, range, sender, self.keys.as_deref(), |index, dead_lettered| {
+                    receipt.refused.push(index as u32);
+                    if let Some(source) = &mut source {
+                        source.takers[index] -= u32::from(!dead_lettered);
+                    }
+                });
             }
-            step.enqueue(messages, range, sender, self.keys.as_deref(), |index, dead_lettered| {
-                receipt.refused.push(index as u32);
-                if let Some(source) = &mut source {
-                    source.takers[index] -= u32::from(!dead_lettered);
-                }
-            });
         }
         if !self.arrivals.is_empty() && step.is_behind() {
             receipt.behind = true;
@@ -177,8 +207,7 @@ impl Batch {
         self.queues.sort_unstable_by_key(|(queue, _)| queue.id);
         self.messages.expect_copies(self.weight.saturating_sub(self.messages.size()));
         for (queue, work) in self.queues.iter_mut().filter(|(_, work)| !work.arrivals.is_empty()) {
-            let indexes = work.arrivals.iter().flat_map(|range| range.start as usize..range.end as usize);
-            work.keys = queue.check_keys(&self.messages, indexes).map(Box::new);
+            work.keys = queue.check_keys(&self.messages, work.stretches().flatten()).map(Box::new);
         }
         let (mut receipt, mut any_repeat, mut now) = (Receipt::default(), false, 0);
         let mut unfinished: Vec<(QueueId, Step)> = Vec::new();
@@ -186,7 +215,13 @@ impl Batch {
             let mut step = queue.begin();
             if !step.is_deleted() {
                 let repeats = step.counters().duplicates;
-                work.apply(&mut step, &self.messages, sender, &mut receipt, source.as_deref_mut());
+                work.apply(
+                    &mut step,
+                    (&self.messages, &mut self.gathered),
+                    sender,
+                    &mut receipt,
+                    source.as_deref_mut(),
+                );
                 any_repeat |= queue.is_stored() && step.counters().duplicates > repeats;
             }
             let recorded = self.record.len();

@@ -4,26 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
+use super::key_table::KeyTable;
 use crate::clock::Micros;
 use crate::store::{BlockId, ImagePart, KeyBounds, KeyExpiry, KeyRun, StoredKey, serial_of};
 
 /// This many runs of about the same size are merged into one. More would cost lookups, and fewer would cost writes.
-const MERGED_AT_ONCE: usize = 8;
-
-#[derive(Default)]
-pub struct KeyTable {
-    /// The transient keys and the durable ones, as one digest can be in force as both.
-    maps: [HashMap<u128, StoredKey>; 2],
-    bounds: KeyBounds,
-}
-
-impl KeyTable {
-    pub fn keys(&self) -> impl Iterator<Item = &StoredKey> {
-        self.maps.iter().flat_map(HashMap::values)
-    }
-}
+const MERGED_AT_ONCE: usize = 4;
+/// From this many keys on, runs are merged in pairs. Their filters err more often, and each error is a read from disk.
+const LARGE_RUN: u64 = 1 << 22;
+/// A merge holds part of each of its runs in memory.
+const MOST_MERGED: usize = 16;
 
 /// Whoever searches the runs without the queue's lock keeps this until they have the lock again. The tables that are
 /// written meanwhile stay in memory for them, so that no key is missed between the table and the runs.
@@ -38,6 +28,7 @@ struct ListedRun {
 #[derive(Default)]
 pub struct Keys {
     table: KeyTable,
+    last_table_len: usize,
     /// Tables that are being written, or whose writing failed.
     frozen: Vec<Arc<KeyTable>>,
     /// Tables that are in a run by now, oldest first, each with the epoch that ended then.
@@ -85,8 +76,11 @@ impl Outlook {
 impl Keys {
     #[inline]
     pub(super) fn insert(&mut self, key: StoredKey) {
-        self.table.maps[usize::from(key.is_durable())].insert(key.digest, key);
-        self.table.bounds.include(&key);
+        if self.table.keys().is_empty() {
+            // The next table is likely to grow as large as the last, and growing means hashing every key again.
+            self.table.reserve(std::mem::take(&mut self.last_table_len));
+        }
+        self.table.insert(key);
         self.next_serial = self.next_serial.max(key.serial() + 1);
         self.has_changed |= key.is_durable();
     }
@@ -104,7 +98,7 @@ impl Keys {
     /// The keys in memory that have this digest.
     #[inline]
     pub fn in_memory(&self, digest: u128) -> impl Iterator<Item = &StoredKey> {
-        self.tables().flat_map(|table| &table.maps).filter_map(move |map| map.get(&digest))
+        self.tables().flat_map(move |table| table.find(digest))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -112,20 +106,20 @@ impl Keys {
     }
 
     #[inline]
-    fn sum_of_unwritten(&self, measure: impl Fn(&HashMap<u128, StoredKey>) -> usize) -> usize {
-        self.table.maps.iter().chain(self.frozen.iter().flat_map(|table| &table.maps)).map(measure).sum()
+    fn sum_of_unwritten(&self, measure: impl Fn(&KeyTable) -> usize) -> usize {
+        measure(&self.table) + self.frozen.iter().map(|table| measure(table)).sum::<usize>()
     }
 
     /// How many keys have yet to be written.
     #[inline]
     pub fn unwritten(&self) -> usize {
-        self.sum_of_unwritten(HashMap::len)
+        self.sum_of_unwritten(|table| table.keys().len())
     }
 
     /// The memory that writing them would free.
     #[inline]
     pub fn memory(&self) -> u64 {
-        (self.sum_of_unwritten(HashMap::capacity) * size_of::<(u128, StoredKey)>()) as u64
+        self.sum_of_unwritten(KeyTable::memory) as u64
     }
 
     pub fn runs(&self) -> impl Iterator<Item = (u64, &Arc<KeyRun>)> {
@@ -144,7 +138,8 @@ impl Keys {
 
     /// The tables to write as a run. They are still searched until [`Keys::add_run`].
     pub fn freeze(&mut self) -> Vec<Arc<KeyTable>> {
-        if self.table.keys().next().is_some() {
+        if !self.table.keys().is_empty() {
+            self.last_table_len = self.table.keys().len();
             self.frozen.push(Arc::new(std::mem::take(&mut self.table)));
         }
         self.frozen.clone()
@@ -199,10 +194,12 @@ impl Keys {
     pub fn runs_to_merge(&self) -> Vec<(u64, Arc<KeyRun>)> {
         let mut by_size = BTreeMap::<_, Vec<_>>::new();
         for (id, run) in self.runs() {
-            by_size.entry(run.len().ilog(MERGED_AT_ONCE as u64)).or_default().push((id, run.clone()));
+            let len = run.len();
+            let ratio = if len < LARGE_RUN { MERGED_AT_ONCE } else { 2 };
+            by_size.entry((len.ilog(ratio as u64), ratio)).or_default().push((id, run.clone()));
         }
-        let mut chosen = by_size.into_values().find(|runs| runs.len() >= MERGED_AT_ONCE).unwrap_or_default();
-        chosen.truncate(2 * MERGED_AT_ONCE);
+        let mut chosen = by_size.into_iter().find(|((_, ratio), runs)| runs.len() >= *ratio).unwrap_or_default().1;
+        chosen.truncate(MOST_MERGED);
         chosen
     }
 

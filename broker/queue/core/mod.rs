@@ -6,6 +6,7 @@
 mod backlog;
 mod block;
 mod index_page;
+mod key_table;
 mod keys;
 mod totals;
 
@@ -14,7 +15,8 @@ use std::sync::Arc;
 pub use self::backlog::{Backlog, Discarded};
 pub use self::block::{Alike, Block, Directories, Durability, OVERHEAD_BYTES, Prefetch, Request, Unsaved, Word};
 pub use self::index_page::IndexPage;
-pub use self::keys::{Epoch, KeyTable, Keys, Outlook};
+pub use self::key_table::KeyTable;
+pub use self::keys::{Epoch, Keys, Outlook};
 pub use self::totals::Totals;
 use crate::clock::Micros;
 use crate::store::{BlockId, ImagePart, KeyExpiry, KeyRun, QueueChange, Records, Segments, StoredKey, serial_of};

@@ -44,8 +44,8 @@ impl State {
         mut refused: impl FnMut(usize, bool),
     ) {
         // An operator's move pushes nothing out, whatever the queue does for publishers.
-        let limited = self.settings.max_length.or(self.settings.max_length_bytes).is_some();
-        let may_refuse = limited && (self.settings.overflow != Overflow::DropHead || sender == Sender::Operator);
+        let may_refuse =
+            self.is_limited() && (self.settings.overflow != Overflow::DropHead || sender == Sender::Operator);
         if !may_refuse {
             return match keys {
                 None => self.append(messages, range, sender),
@@ -70,6 +70,17 @@ impl State {
             }
             refused(index, dead_letter && self.settings.dead_letter.is_some());
         }
+    }
+
+    /// Whether a message would be taken in with no journal record, no look at its key and no chance of a refusal.
+    #[inline]
+    pub fn takes_plainly(&self, messages: &Records, index: usize) -> bool {
+        !self.is_limited() && !self.deduplicates() && self.class_of(messages, index).durability == Durability::Transient
+    }
+
+    #[inline]
+    pub(super) fn is_limited(&self) -> bool {
+        self.settings.max_length.or(self.settings.max_length_bytes).is_some()
     }
 
     fn is_full_for(&mut self, body_len: u32) -> bool {

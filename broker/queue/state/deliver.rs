@@ -172,9 +172,7 @@ impl State {
     }
 
     fn allowance(&self) -> Allowance {
-        let settings = &self.settings;
-        let may_drop =
-            settings.max_length.or(settings.max_length_bytes).is_some() || self.backlog().next_due() <= self.now;
+        let may_drop = self.is_limited() || self.backlog().next_due() <= self.now;
         let uncollected_bytes = match self.pressure() {
             _ if may_drop => UNCOLLECTED_BYTES_BEFORE_DROPPING,
             Pressure::None => UNCOLLECTED_BYTES,

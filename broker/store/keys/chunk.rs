@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use bytes::Buf;
 
-use super::filter::{Filter, Probe};
+use super::filter::{Filter, Line};
 use super::{KEY_LEN, StoredKey};
 use crate::ledger::{Ledger, Share};
 use crate::store::extent::Extent;
@@ -81,10 +81,9 @@ impl Chunk {
         }
     }
 
-    /// True also if the filter is not in memory.
     #[inline]
-    pub fn may_contain(&self, probe: &Probe) -> bool {
-        self.filter.get().is_none_or(|(filter, _)| filter.may_contain(probe))
+    pub fn filter_line(&self, digest: u128) -> &Line {
+        self.filter.get().map_or(&Line::FULL, |(filter, _)| filter.line(digest))
     }
 
     fn keys_at(&self) -> u32 {

@@ -1,4 +1,4 @@
-//! Deduplication keys on disk: sorted runs, each behind a filter that takes under two bytes of memory for a key.
+//! Deduplication keys on disk: sorted runs, each behind a filter that takes about two bytes of memory for a key.
 //!
 //! A run is never changed. Small ones are merged into larger ones, and one whose keys have all expired is dropped whole.
 //! Digests are spread evenly, so a digest's leading bits say which chunk of a run it is in, and which bucket of that.
@@ -12,6 +12,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use self::chunk::{Chunk, part_of};
+use self::filter::Line;
 pub use self::filter::Probe;
 use super::change::{KeyExpiry, SeenKey};
 use super::extent::Extent;
@@ -23,14 +24,20 @@ use crate::ledger::Ledger;
 const KEY_LEN: usize = 32;
 /// A merge holds one chunk of each of its runs in memory.
 const KEYS_PER_CHUNK: u64 = 16 << 10;
-/// Large runs have most of the keys, and so decide the memory. Small ones are most of the runs, and so decide how
-/// often a new key is looked for on disk in vain.
-const LARGE_RUN: u64 = 1 << 20;
-const BITS_PER_KEY: [usize; 2] = [22, 14];
 
 const SERIAL_BITS: u32 = 50;
 const WITH_MESSAGE: u64 = 1 << 62;
 const DURABLE: u64 = 1 << 63;
+
+/// The size of a run's filter. Large runs have most of the keys, and so decide the memory. Small ones are most of the
+/// runs, and so decide how often a new key is looked for on disk in vain.
+fn bits_per_key(keys: u64) -> usize {
+    match keys {
+        ..4_000_000 => 22,
+        4_000_000..16_000_000 => 18,
+        _ => 15,
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StoredKey {
@@ -154,7 +161,7 @@ impl KeyRun {
         lifetime: Lifetime,
         is_cancelled: impl Fn() -> bool,
     ) -> io::Result<Option<Self>> {
-        let (parts, bits) = (most.div_ceil(KEYS_PER_CHUNK) as usize, BITS_PER_KEY[usize::from(most >= LARGE_RUN)]);
+        let (parts, bits) = (most.div_ceil(KEYS_PER_CHUNK) as usize, bits_per_key(most));
         let (mut run, mut keys) =
             (Self { bounds: KeyBounds::default(), chunks: Vec::new(), is_inherited: false }, Vec::new());
         for part in 0..parts {
@@ -199,12 +206,17 @@ impl KeyRun {
     /// Adds to `found` its keys that have the digest of any of `probes`, and returns how many could not be looked up.
     /// It may wait for the disk, and may be called on one of the runtime's threads.
     pub fn find(&self, segments: &Segments, ledger: &Ledger, probes: &[Probe], found: &mut Vec<StoredKey>) -> u64 {
-        let suspects: Vec<_> = probes.iter().filter(|probe| self.chunk_of(probe.digest).0.may_contain(probe)).collect();
+        let lines: Vec<_> =
+            probes.iter().map(|probe| self.chunk_of(probe.digest).0.filter_line(probe.digest)).collect();
+        Line::fetch(&lines);
         let (before, mut failures) = (found.len(), 0);
-        for probe in suspects {
+        for (probe, line) in probes.iter().zip(lines) {
+            if !line.may_contain(probe) {
+                continue;
+            }
             let (chunk, fraction) = self.chunk_of(probe.digest);
             chunk.load_filter(segments, ledger);
-            if chunk.may_contain(probe) {
+            if chunk.filter_line(probe.digest).may_contain(probe) {
                 failures += u64::from(chunk.find(segments, probe.digest, fraction, found).is_err());
             }
         }
