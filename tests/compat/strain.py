@@ -25,6 +25,8 @@ SHIM = r"""
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 static int flag(const char *name) {
     char path[512];
@@ -40,6 +42,11 @@ ssize_t pread64(int fd, void *to, size_t len, off64_t at) {
     if (flag("eio") && is(fd, "/segment-")) return errno = EIO, -1;
     return ((ssize_t(*)(int, void *, size_t, off64_t))dlsym(RTLD_NEXT, "pread64"))(fd, to, len, at);
 }
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    int outcome = syscall(SYS_clock_gettime, clock, time);
+    if (clock == CLOCK_REALTIME && flag("yesterday")) time->tv_sec -= 86400;
+    return outcome;
+}
 int fdatasync(int fd) {
     while (flag("stall")) usleep(5000);
     return ((int (*)(int))dlsym(RTLD_NEXT, "fdatasync"))(fd);
@@ -48,7 +55,7 @@ int fdatasync(int fd) {
 
 
 def build_shim(folder):
-    """While `folder`/eio exists segment reads fail, and while `folder`/stall does fdatasync waits."""
+    """Files in `folder` switch faults on: `eio` fails segment reads, `stall` holds syncs, `yesterday` sets the clock."""
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-xc", "-o", folder / "shim.so", "-", "-ldl"], input=SHIM, text=True, check=True
     )

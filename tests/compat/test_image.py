@@ -141,7 +141,9 @@ def test_a_volume_that_does_not_last_is_passed_over(container, kind):
 
 
 def test_a_plugin_that_is_not_built_in_gets_a_warning(container):
-    container.write("etc/rabbitmq/enabled_plugins", "\ufeff% rabbitmq_stomp\r\n[rabbitmq_management,\r\n rabbitmq_mqtt].")
+    container.write(
+        "etc/rabbitmq/enabled_plugins", "\ufeff% rabbitmq_stomp\r\n[rabbitmq_management,\r\n rabbitmq_mqtt]."
+    )
     (warning,) = container.run("broker", "--check-config").stderr.splitlines()
     assert "plugin rabbitmq_mqtt is not built" in warning
 

@@ -288,3 +288,18 @@ def test_messages_that_cannot_be_read_are_shown_and_only_an_operator_drops_them(
     assert "Dropped 5000 messages" in node.ctl("drop_unreadable", "q").stdout
     node.restart()
     assert node.ctl("-s", "list_queues", "messages", "messages_unreadable").stdout.split() == ["0", "0"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_start_with_the_clock_a_day_behind_puts_off_no_deadline(shim, own_node, restarts):
+    node = own_node()
+    declare(node, ["due"])
+    declare(node, ["waiting"], message_ttl=3000, dead_letter_exchange="", dead_letter_routing_key="due")
+    fill(node, template("waiting"), 1)
+    node.kill()
+    (shim / "yesterday").touch()
+    node.resume()
+    (shim / "yesterday").unlink()
+    if restarts:
+        node.restart()
+    wait_for(lambda: depth(node, "due") == 1, 20)

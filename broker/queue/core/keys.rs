@@ -90,15 +90,13 @@ impl Keys {
         self.has_changed = true;
     }
 
-    fn tables(&self) -> impl Iterator<Item = &KeyTable> {
-        let written = self.written.iter().flat_map(|(tables, _)| tables);
-        [&self.table].into_iter().chain(self.frozen.iter().chain(written).map(|table| &**table))
-    }
-
-    /// The keys in memory that have this digest.
+    /// Whether `is_wanted` says so of any key in memory that has this digest.
     #[inline]
-    pub fn in_memory(&self, digest: u128) -> impl Iterator<Item = &StoredKey> {
-        self.tables().flat_map(move |table| table.find(digest))
+    pub fn any_in_memory(&self, digest: u128, mut is_wanted: impl FnMut(&StoredKey) -> bool) -> bool {
+        let mut has = |table: &KeyTable| table.find(digest).any(&mut is_wanted);
+        has(&self.table)
+            || self.frozen.iter().any(|table| has(table))
+            || self.written.iter().any(|(tables, _)| tables.iter().any(|table| has(table)))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -111,22 +111,25 @@ impl State {
         Some(KeySearch { source: settings.key, runs, epoch, may_need_pages })
     }
 
-    /// All that the queue knows under a digest, in force or not.
+    /// Whether `is_wanted` says so of any key that the queue knows under a digest, in force or not.
     #[inline]
-    fn known<'a>(&'a self, digest: u128, checked: &'a CheckedKeys) -> impl Iterator<Item = &'a StoredKey> {
+    fn knows(&self, digest: u128, checked: &CheckedKeys, mut is_wanted: impl FnMut(&StoredKey) -> bool) -> bool {
         let on_disk = &checked.on_disk[checked.on_disk.partition_point(|key| key.digest < digest)..];
-        let in_memory = self.core.keys.iter().flat_map(move |keys| keys.in_memory(digest));
-        in_memory.chain(on_disk.iter().take_while(move |key| key.digest == digest))
+        self.core.keys.as_ref().is_some_and(|keys| keys.any_in_memory(digest, &mut is_wanted))
+            || on_disk.iter().take_while(|key| key.digest == digest).any(is_wanted)
     }
 
     /// The index pages that say whether the originals of these messages are still queued.
     pub(in crate::queue) fn pages_of_originals(&self, checked: &CheckedKeys) -> Vec<IndexPage> {
-        let block_of = |key: &StoredKey| match key.expiry() {
-            KeyExpiry::WithMessage { block, .. } => Some(block),
-            KeyExpiry::At(_) => None,
-        };
-        let blocks = checked.keys.iter().flat_map(|key| self.known(key.digest, checked)).filter_map(block_of);
-        let mut pages: Vec<_> = blocks.filter_map(|block| self.backlog().page_of(block)).collect();
+        let mut pages = Vec::new();
+        for key in &checked.keys {
+            self.knows(key.digest, checked, |known| {
+                if let KeyExpiry::WithMessage { block, .. } = known.expiry() {
+                    pages.extend(self.backlog().page_of(block));
+                }
+                false
+            });
+        }
         pages.sort_unstable_by_key(|page| page.first);
         pages.dedup_by_key(|page| page.first);
         pages.into_iter().cloned().collect()
@@ -136,7 +139,7 @@ impl State {
     #[inline]
     fn has_original(&self, digest: u128, durability: Durability, checked: &CheckedKeys) -> bool {
         let counts = |key: &StoredKey| key.is_durable() || durability == Durability::Transient;
-        self.known(digest, checked).any(|key| counts(key) && self.core.is_in_force(key, self.now))
+        self.knows(digest, checked, |key| counts(key) && self.core.is_in_force(key, self.now))
     }
 
     /// Counts a message that is a repeat, and returns whether it is.
