@@ -23,6 +23,7 @@ const SIZES: Sizes = Sizes {
     checkpoint_interval: 24 << 10,
     index_page: 1000,
     key_table: 4,
+    reserve: 16 << 10,
 };
 /// Ends a step in which messages go round for ever, as a script may rightly have them do.
 const MOST_ROUNDS: usize = 100;

@@ -63,6 +63,8 @@ pub struct Sizes {
     pub index_page: u64,
     /// A queue writes its deduplication keys to disk once it has this many in memory.
     pub key_table: usize,
+    /// The file that is given up on a full disk. It must cover the acks that gather during one sync, and a checkpoint.
+    pub reserve: u64,
 }
 
 impl Default for Sizes {
@@ -74,6 +76,7 @@ impl Default for Sizes {
             checkpoint_interval: 32 << 20,
             index_page: 32 << 10,
             key_table: 48 << 10,
+            reserve: 4 << 20,
         }
     }
 }
@@ -236,7 +239,7 @@ impl Store {
     pub fn tidy(&self, is_idle: bool) -> io::Result<()> {
         let deleted = self.segments.delete_unused(&self.journal);
         let stocked = self.journal.stock(is_idle);
-        deleted.and(stocked).and(self.volume.restore_reserve(self.sizes.journal_file / 4))
+        deleted.and(stocked).and(self.volume.restore_reserve(self.sizes.reserve))
     }
 }
 

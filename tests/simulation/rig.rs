@@ -25,6 +25,7 @@ pub const SIZES: Sizes = Sizes {
     checkpoint_interval: 24 << 10,
     index_page: 1000,
     key_table: 8,
+    reserve: 16 << 10,
 };
 
 pub struct Rig {
