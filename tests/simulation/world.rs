@@ -46,7 +46,7 @@ pub fn run(seed: u64, dropped_sync: Option<&'static str>) {
     let mut world = World {
         follower: Some(Follower::open(FakeDisk::seeded(!seed), sizes, START)),
         clients: Clients::new(random.fork()),
-        capacity: (random.u8(0..3) == 0).then(|| DISK_LIMIT + random.usize(90_000..150_000)),
+        capacity: (random.u8(0..3) == 0).then(|| DISK_LIMIT + SIZES.reserve as usize + random.usize(86_000..146_000)),
         watermark: random.choice([8_000, u64::MAX, u64::MAX]).unwrap(),
         upkeep: Upkeep::default(),
         compactor: Compactor::default(),
@@ -240,6 +240,8 @@ impl World {
             }
             self.run_background();
         }
+        // While there is room, a broker's upkeep makes up the reserve and the spare journal files, one at a time.
+        (0..2).for_each(|_| _ = self.rig.engine.store().tidy(false));
         self.capacity = self.rig.disk.limit(self.capacity);
     }
 
