@@ -81,31 +81,30 @@ def deduplication(node: Node) -> Iterator[Figure]:
 
 
 def trickle(node: Node) -> Iterator[Figure]:
-    """Each of 5,000 queues gets two messages a second: first when they are nearly empty, and then when they are deep."""
-    queues, size, deep, seconds = 5000, 200, 2000, 15
+    """Each of 5,000 queues gets two messages a second, when they are nearly empty and when they are deep."""
+    queues, size, deep, seconds = 5000, 200, 2000, 20
+    binding = {"vhost": "/", "source": "amq.fanout", "destination_type": "queue", "routing_key": "", "arguments": {}}
+    bindings = [{**binding, "destination": f"perf-trickle.{number}"} for number in range(queues)]
 
-    def times_written(shape: str, rate: int) -> float:
-        """From rest to rest, so that the checkpoint after the last message is counted."""
-        fill = f"--name trickle --phase fill --persistent --size {size} {shape}"
-        perf(node, f"{fill} --count 1")
-        time.sleep(SETTLE_SECONDS)
-        held, written = sum(node.depths().values()), written_mb(node.pid)
-        perf(node, f"{fill} --rate {rate} --count {rate * seconds}")
+    def times_written(pace: str, depth: int = 0) -> float:
+        """Counts until the broker is at rest, so that the checkpoint after the last message is included."""
+        node.reset()
+        with started(node, f"--name trickle --phase fill --persistent --size {size} --count 10000000 {pace}"):
+            time.sleep(SETTLE_SECONDS)
+            if depth:
+                node.ctl("import_definitions", stdin=json.dumps({"bindings": bindings}))
+                node.ctl("publish", "amq.fanout", "", "--lines", stdin=("." * size + "\n") * depth)
+                time.sleep(SETTLE_SECONDS)
+            held, written = sum(node.depths().values()), written_mb(node.pid)
+            time.sleep(seconds)
         time.sleep(SETTLE_SECONDS)
         return (written_mb(node.pid) - written) * 1e6 / (size * (sum(node.depths().values()) - held))
 
-    binding = {"vhost": "/", "source": "amq.fanout", "destination_type": "queue", "routing_key": "", "arguments": {}}
-    bindings = [{**binding, "destination": f"perf-trickle.{number}"} for number in range(queues)]
-    for how, exchange, rate in (("by fan-out", "--exchange fanout", 2), ("each its own", "", 2 * queues)):
-        node.reset()
-        shape = f"--queues {queues} {exchange}"
-        yield Figure(f"bytes written for each byte, {how}", times_written(shape, rate), "×", 10)
-        node.ctl("import_definitions", stdin=json.dumps({"bindings": bindings}))
-        node.ctl("publish", "amq.fanout", "", "--lines", stdin=("." * size + "\n") * deep)
-        yield Figure(f"the same, {deep:,} deep", times_written(shape, rate), "×", 10)
-    # Each sync writes a whole page of the journal. This shows how much of the figures above is due to that alone.
-    node.reset()
-    yield Figure("the same pace into one queue", times_written("--queues 1", 2 * queues), "×")
+    for how, pace in {"by fan-out": "--rate 2 --exchange fanout", "each its own": f"--rate {2 * queues}"}.items():
+        yield Figure(f"bytes written for each byte, {how}", times_written(f"--queues {queues} {pace}"), "×", 10)
+        yield Figure(f"the same, {deep:,} deep", times_written(f"--queues {queues} {pace}", deep), "×", 10)
+    # Each sync writes a whole page of the journal. This shows how much of the last two figures is due to that alone.
+    yield Figure("the same pace into one queue", times_written(f"--rate {2 * queues}"), "×")
 
 
 def watermark_flood(node: Node) -> Iterator[Figure]:
